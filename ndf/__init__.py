@@ -1,0 +1,44 @@
+"""Learn which data a model should train on.
+
+The public names load on first use, so that `ndf --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ndf.errors import Diverged, NdfError
+
+if TYPE_CHECKING:
+    from ndf.comparison.compare import compare
+    from ndf.data.loading import load_data
+    from ndf.search.stage_one import train_policy
+    from ndf.selection.policy_file import load_policy
+    from ndf.training.predict import predict
+    from ndf.training.stage_two import apply_policy
+
+__version__ = "0.1.0"
+__all__ = [
+    "Diverged",
+    "NdfError",
+    "apply_policy",
+    "compare",
+    "load_data",
+    "load_policy",
+    "predict",
+    "train_policy",
+]
+
+_HOMES = {
+    "apply_policy": "ndf.training.stage_two",
+    "compare": "ndf.comparison.compare",
+    "load_data": "ndf.data.loading",
+    "load_policy": "ndf.selection.policy_file",
+    "predict": "ndf.training.predict",
+    "train_policy": "ndf.search.stage_one",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ndf' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

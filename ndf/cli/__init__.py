@@ -1,0 +1,38 @@
+"""The command line: parse, call, print. Nothing here imports torch until a command runs."""
+
+from typing import Any
+
+import click
+
+from ndf import __version__
+from ndf.cli import commands
+from ndf.errors import NdfError, first_line
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            error.ctx = None  # one line, without the usage above it
+            raise
+        except NdfError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(place + (error.strerror or first_line(error))) from None
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="ndf")
+def main() -> None:
+    """Learn which data a model should train on.
+
+    DATA is digits, mnist, cifar10, imdb, a folder or a Hub id. Start with `ndf demo`.
+    """
+
+
+for command in commands.ALL:
+    main.add_command(command)

@@ -1,0 +1,1 @@
+"""Does selection help on this data? Controls, speed-ups and verdicts."""

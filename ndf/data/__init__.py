@@ -1,0 +1,1 @@
+"""Sources to tensors, splits, and batched augmentation."""

@@ -1,0 +1,76 @@
+"""A data set in memory, and stratified ways to cut it."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ndf import seeds
+from ndf.data.encoders import Encoder
+
+
+@dataclass(frozen=True)
+class Split:
+    inputs: Tensor  # uint8 images [n, height, width, channels], or int16 word ids [n, length]
+    labels: Tensor  # int64 [n]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Tensor) -> "Split":
+        rows = rows.to(self.labels.device)
+        return Split(self.inputs.index_select(0, rows), self.labels[rows])
+
+    def to(self, device: torch.device) -> "Split":
+        return Split(self.inputs.to(device), self.labels.to(device))
+
+    def cut(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
+        return stratified(self.labels, count, seed)
+
+    def sample(self, count: int, seed: int) -> "Split":
+        return self if count >= len(self) else self.take(self.cut(count, seed)[0])
+
+    def hold_out(self, count: int, seed: int) -> tuple["Split", "Split"]:
+        """The remaining examples, and `count` held-out ones."""
+        held, rest = self.cut(count, seed)
+        return self.take(rest), self.take(held)
+
+    def fingerprint(self) -> str:
+        content = hashlib.sha256()
+        for tensor in (self.inputs, self.labels):
+            content.update(tensor.cpu().contiguous().numpy().data)
+        return content.hexdigest()[:20]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    name: str
+    train: Split
+    load_test: Callable[[], Split]  # a call, so that stage one never opens the test files
+    encoder: Encoder
+    classes: tuple[str, ...]
+    label_noise: float = 0.0
+    labels: str | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "examples": len(self.train),
+            "classes": len(self.classes),
+            "label_noise": self.label_noise,
+            "labels": self.labels,
+        }
+
+
+def stratified(labels: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor]:
+    """`count` rows that hold each class in proportion (to within one), and the other rows."""
+    labels = labels.cpu()
+    size = len(labels)
+    shuffled = torch.randperm(size, generator=seeds.generator(seed, "split"))
+    by_class = shuffled[labels[shuffled].argsort(stable=True)]
+    chosen = torch.zeros(size, dtype=torch.bool)
+    chosen[by_class[(2 * torch.arange(count) + 1) * size // (2 * max(count, 1))]] = True
+    return chosen.nonzero()[:, 0], (~chosen).nonzero()[:, 0]

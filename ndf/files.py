@@ -1,0 +1,85 @@
+"""Writing results so that a crash leaves the old file or the new one, never half of either."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ndf.errors import NdfError
+
+LOCK = ".ndf.lock"
+
+
+def write(path: Path, content: bytes | str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=1, allow_nan=False) + "\n"
+
+
+def write_json(path: Path, value: Any) -> None:
+    write(path, json_text(value))
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: Any) -> Any:
+        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if formula else value
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows(map(cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def digest(value: Any) -> str:
+    """A short, stable name for a JSON-able value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise NdfError(f"{path} is a folder; --out needs a file name")
+    if path.exists() and not overwrite:
+        raise NdfError(f"{path} already exists; choose another --out, or pass --overwrite")
+
+
+@contextmanager
+def claim(folder: Path | None, lock_name: str = LOCK) -> Iterator[None]:
+    """Hold an output for one command. An unwritable or busy one fails here, before any training."""
+    if folder is None:
+        yield
+        return
+    lock = FileLock(folder / lock_name, blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise NdfError(f"another ndf command is writing to the same --out in {folder}") from None
+    except OSError as error:
+        raise NdfError(f"cannot write to {folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+        (folder / lock_name).unlink(missing_ok=True)

@@ -1,0 +1,38 @@
+"""The paper's tanh MLP: 784-500-10 on MNIST."""
+
+from functools import partial
+
+from torch import nn
+
+from ndf.learners.learner import Learner, Pixels, Recipe, Task
+
+
+def mlp(task: Task, hidden: int) -> nn.Module:
+    return nn.Sequential(
+        Pixels(task.sample),
+        nn.Flatten(),
+        nn.Linear(task.sample[0].numel(), hidden),
+        nn.Tanh(),
+        nn.Linear(hidden, task.classes),
+    )
+
+
+PAPER = Recipe(optimizer="sgd", lr=0.01, batch_size=20, epochs=8)
+
+SMALL_MLP = Learner(
+    name="mlp-small",
+    reads="image",
+    network=partial(mlp, hidden=128),
+    tuned=Recipe(optimizer="nesterov", lr=0.1, batch_size=64, epochs=4, weight_decay=1e-4, warmup=0.1),
+    paper=PAPER,
+    bfloat16_from=256,
+)
+MLP = Learner(
+    name="mlp",
+    reads="image",
+    network=partial(mlp, hidden=500),
+    tuned=Recipe(optimizer="nesterov", lr=0.15, batch_size=128, epochs=4, weight_decay=1e-4, warmup=0.1),
+    paper=PAPER,
+    proxy=SMALL_MLP,
+    bfloat16_from=64,
+)

@@ -1,0 +1,119 @@
+"""What goes on the page of a stage-one run, a stage-two run and a comparison."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ndf.data.dataset import Data
+from ndf.report import plots, tables
+from ndf.report.page import Example, Page, inline_picture
+from ndf.selection.describe import keep_table
+from ndf.selection.methods import Method
+from ndf.selection.policy import Policy
+from ndf.selection.policy_file import metadata
+
+REPORT, PLOTS = "report.html", "plots"
+EXCERPT = 320
+COSTS = {"examples_trained": "examples trained", "train_seconds": "seconds"}
+
+Record = Mapping[str, Any]
+Curves = Mapping[str, Sequence[Sequence[Record]]]  # by method, then by seed
+
+
+def _accuracy_plots(page: Page, curves: Curves, y_name: str) -> None:
+    for cost, x_name in COSTS.items():
+        lines = {
+            name: [[(point[cost], point["test_accuracy"]) for point in curve] for curve in seeds]
+            for name, seeds in curves.items()
+        }
+        page.plot(f"Accuracy against {x_name}", plots.accuracy_curves, lines, x_name, y_name)
+
+
+def _policy_plots(page: Page, policy: Policy) -> None:
+    page.plot("Keep probability by difficulty and progress", plots.keep_chances, keep_table(policy))
+    if policy.about.get("returns"):
+        about = policy.about
+        page.plot("Stage one: return by episode", plots.returns, about["returns"], about["uniform_returns"])
+
+
+def _example(data: Data, entry: Record) -> Example:
+    row = entry["row"]
+    caption = f"{data.classes[data.train.labels[row]]}\nrow {row}\nkept {entry['kept']} of {entry['offered']}"
+    shown = data.encoder.show(data.train.inputs[row])
+    if isinstance(shown, str):
+        return Example(caption.replace("\n", ", "), text=shown[:EXCERPT] + "…" * (len(shown) > EXCERPT))
+    return Example(caption, image=inline_picture(shown))
+
+
+def _selection_section(page: Page, data: Data, method: Method, selection: Record | None) -> None:
+    drops = bool(selection and selection["most_dropped"])
+    section = page.section(f"What {method.name} keeps", "" if drops else "It dropped nothing.")
+    if method.policy:
+        _policy_plots(page, method.policy)
+    if selection and drops:
+        page.plot("Drops by difficulty over time", plots.drops, selection)
+        page.plot("Keep rate by class", plots.keep_by_class, selection, data.classes)
+        for title, name in (("Most kept", "most_kept"), ("Most dropped", "most_dropped")):
+            section.galleries[title] = [_example(data, entry) for entry in selection[name]]
+
+
+def write_policy_report(path: Path, policy: Policy) -> None:
+    about = policy.about
+    page = Page(f"Stage one on {tables.data_name(about['data'])}", about["finding"], Path(f"{path}.plots"))
+    page.section("The search, and what the saved policy keeps")
+    _policy_plots(page, policy)
+    page.section(
+        "The final trial", "The full learner on the subset. Bands run from the lowest seed to the highest."
+    )
+    curves = {
+        name: [
+            [dict(zip((*COSTS, "test_accuracy"), point, strict=True)) for point in curve] for curve in seeds
+        ]
+        for name, seeds in about["trial"]["curves"].items()
+    }
+    _accuracy_plots(page, curves, "dev accuracy, %")
+    page.section("Policy").tables.append(tables.policy_facts(metadata(policy)))
+    page.write(Path(f"{path}.html"))
+
+
+def run_summary(result: Record) -> str:
+    return (
+        f"Test accuracy {result['test_accuracy']:.2%}, after {result['examples_trained']:,} examples trained "
+        f"and {result['examples_scored']:,} scored in {tables.duration(result['train_seconds'])}."
+    )
+
+
+def write_run_report(
+    folder: Path,
+    data: Data,
+    method: Method,
+    result: Record,
+    curve: Sequence[Record],
+    selection: Record | None,
+) -> None:
+    settings = result["settings"]
+    title = f"{settings['learner']} on {tables.data_name(settings['data'])}, under {method.name}"
+    page = Page(title, run_summary(result), folder / PLOTS)
+    page.section("Training", "One seed. Points before the last read a fixed sample of the test split.")
+    _accuracy_plots(page, {method.name: [curve]}, "test accuracy, %")
+    _selection_section(page, data, method, selection)
+    page.section("Settings").tables.append(tables.facts("Settings", settings))
+    page.write(folder / REPORT)
+
+
+def write_comparison_report(folder: Path, data: Data, methods: Sequence[Method], result: Record) -> None:
+    page = Page(
+        f"Does selection help on {tables.data_name(result['data'])}?", result["verdict"], folder / PLOTS
+    )
+    timing = f"Timed on {result['hardware']}, {result['workers']} runs at a time, one thread each."
+    page.section("Standings", timing).tables.extend(tables.comparison_tables(result))
+    page.section("Accuracy", "Bands and bars run from the lowest seed to the highest.")
+    _accuracy_plots(page, {row["policy"]: row["curves"] for row in result["rows"]}, "test accuracy, %")
+    if result["protocol"] == "strict":
+        page.plot("Final accuracy against time", plots.final_accuracies, result, "train_seconds", "seconds")
+    for method, row in zip(methods, result["rows"][1:], strict=True):
+        _selection_section(page, data, method, row["selection"])
+    page.section("Settings").tables.append(
+        tables.facts("Settings", result["settings"] | {"seeds": result["seeds"]})
+    )
+    page.write(folder / REPORT)

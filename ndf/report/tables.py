@@ -1,0 +1,189 @@
+"""Results as tables and sentences, once, for the terminal, the page, the CSV and the docs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Row = Mapping[str, Any]
+NONE = "–"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.{1 if seconds >= 1 else 2}f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _count(examples: float) -> str:
+    return f"{examples / 1000:,.0f}k" if examples >= 10_000 else f"{examples:,.0f}"
+
+
+def _points(value: float, margin: float | None, sign: str = "") -> str:
+    return f"{100 * value:{sign}.2f}" + ("" if margin is None else f" ± {100 * margin:.2f}")
+
+
+def _times(speed: Row, interval: bool = True) -> str:
+    if speed["value"] is None:
+        return f"over {speed['above']:.2f}×" if speed["above"] else f"under {speed['below']:.2f}×"
+    low, high = (
+        f"{speed['low']:.2f}" if speed["low"] else "?",
+        f"{speed['high']:.2f}" if speed["high"] else "?",
+    )
+    return f"{speed['value']:.2f}×" + (
+        f" ({low} to {high})" if interval and (low, high) != ("?", "?") else ""
+    )
+
+
+def _stage_one(row: Row) -> str:
+    if not row["stage_one_seconds"]:
+        return NONE
+    spent, reuses = duration(row["stage_one_seconds"]), row.get("reuses_to_repay")
+    if "reuses_to_repay" not in row:
+        return spent
+    return f"{spent}, repaid in {reuses:,} runs" if reuses else f"{spent}, never repaid"
+
+
+def _name(row: Row) -> str:
+    return row["policy"] + (" (keeps everything)" if row["keeps_everything"] else "")
+
+
+Column = tuple[str, str, Callable[[Row], str]]  # heading, the figure that it needs, the cell
+_POLICY: Column = ("policy", "policy", _name)
+_RATE: Column = ("rate", "lr", lambda r: f"{r['lr']:g}")
+_ACCURACY: Column = ("accuracy %", "accuracy", lambda r: _points(r["accuracy"], r["accuracy_margin"]))
+_TIME: Column = ("time", "train_seconds", lambda r: duration(r["train_seconds"]))
+_SCORED: Column = ("scored", "examples_scored", lambda r: _count(r["examples_scored"]))
+_END: list[Column] = [
+    _SCORED,
+    ("stage one", "policy", _stage_one),
+    ("verdict", "verdict", lambda r: r["verdict"]),
+]
+_STRICT: list[Column] = [
+    _POLICY,
+    _RATE,
+    _ACCURACY,
+    ("against uniform", "gap", lambda r: _points(r["gap"], r["gap_margin"], "+")),
+    _TIME,
+    ("speed-up, clock", "speedup_clock", lambda r: _times(r["speedup_clock"])),
+    ("speed-up, examples", "speedup_examples", lambda r: _times(r["speedup_examples"], interval=False)),
+    *_END,
+]
+_CONTROL: list[Column] = [("epochs", "epochs", lambda r: f"{r['epochs']:g}"), _RATE, _ACCURACY, _TIME]
+_PAPER: list[Column] = [
+    _POLICY,
+    ("seeds that got there", "reached", lambda r: str(r["reached"])),
+    (
+        "examples trained",
+        "examples_trained",
+        lambda r: " ± ".join(
+            _count(r[k]) for k in ("examples_trained", "examples_margin") if r[k] is not None
+        ),
+    ),
+    ("share of examples", "share_of_examples", lambda r: f"{r['share_of_examples']:.0%}"),
+    ("share of time", "share_of_time", lambda r: f"{r['share_of_time']:.0%}"),
+    *_END,
+]
+
+
+def _table(title: str, columns: Sequence[Column], rows: Sequence[Row]) -> Table:
+    cells = [[cell(row) if needs in row else NONE for _, needs, cell in columns] for row in rows]
+    return Table(title, [heading for heading, _, _ in columns], cells)
+
+
+def data_name(data: Row) -> str:
+    labels = f", labels from {data['labels']}" if data["labels"] else ""
+    return (
+        data["name"] + labels + (f", {data['label_noise']:.0%} wrong labels" if data["label_noise"] else "")
+    )
+
+
+def comparison_tables(result: Row) -> list[Table]:
+    settings, seeds = result["settings"], len(result["seeds"])
+    what = f"{data_name(result['data'])}, {settings['learner']}"
+    over = f"{seeds} seeds, 95% intervals" if seeds > 1 else "one seed"
+    if result["protocol"] == "paper":
+        title = (
+            f"Paper protocol: {what}, to {result['target']:.1%} within {settings['epochs']:g} epochs, {over}"
+        )
+        return [_table(title, _PAPER, result["rows"])]
+    return [
+        _table(f"Strict protocol: {what}, {settings['epochs']:g} epochs, {over}", _STRICT, result["rows"]),
+        _table("Uniform, tuned and decayed at each budget", _CONTROL, result["control"]),
+    ]
+
+
+def _reason(row: Row, result: Row) -> str:
+    if row["keeps_everything"]:
+        return " It keeps everything, so it is uniform."
+    if "share_of_examples" in row:
+        return f" It used {row['share_of_examples']:.0%} of uniform's examples and {row['share_of_time']:.0%} of its time."
+    if "speedup_clock" not in row:
+        return ""
+    if row["speedup_clock"]["above"]:
+        return (
+            f" Uniform never gets there in up to {result['control'][-1]['epochs']:g} epochs; "
+            f"its best is {100 * row['gap_to_best_control']:.2f} points lower."
+        )
+    return f" Its speed-up on the clock is {_times(row['speedup_clock'])}."
+
+
+def verdict(result: Row) -> str:
+    lines = [f"{row['policy']}: {row['verdict']}.{_reason(row, result)}" for row in result["rows"][1:]]
+    if result["rows"][0]["verdict"] != "control":
+        lines.append("Uniform missed the target; raise --epochs or lower --target.")
+    if len(result["seeds"]) == 1:
+        lines.append("One seed cannot show a difference; use --seeds 3 or more.")
+    return "\n".join(lines) or "Only uniform was run, so there is no measurable gain to report."
+
+
+def flat_rows(result: Row) -> list[dict[str, Any]]:
+    """Every single figure of each row, for a spreadsheet."""
+    rows = []
+    for row in result["rows"]:
+        flat = {name: value for name, value in row.items() if not isinstance(value, list | dict)}
+        for name in ("speedup_clock", "speedup_examples"):
+            flat |= {f"{name}_{part}".removesuffix("_value"): x for part, x in row.get(name, {}).items()}
+        rows.append(flat)
+    names = [name for name in dict.fromkeys(name for row in rows for name in row) if name != "selection"]
+    return [{name: row.get(name) for name in names} for row in rows]
+
+
+def keep_table(keeps: Row) -> Table:
+    return Table(
+        "Chance of being kept, by difficulty and by progress through the run",
+        ["p(label)", *(f"at {progress:.0%}" for progress in keeps["progress"])],
+        [
+            [f"{p:g}", *(f"{chance:.0%}" for chance in row)]
+            for p, row in zip(keeps["label_probability"], keeps["keep"], strict=True)
+        ],
+    )
+
+
+def facts(title: str, values: Row) -> Table:
+    """Names and plain values. Long lists and nested records are left to the JSON."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return ", ".join(map(text, value)) or NONE
+        return NONE if value is None else f"{value:,}" if type(value) is int else str(value)
+
+    def plain(value: Any) -> bool:
+        return not isinstance(value, dict) and not (isinstance(value, list) and len(value) > 16)
+
+    return Table(title, [], [[name.replace("_", " "), text(v)] for name, v in values.items() if plain(v)])
+
+
+def policy_facts(metadata: Row) -> Table:
+    about = metadata["about"]
+    data = about.get("data")
+    shown = {
+        name: value for name, value in about.items() if name not in ("returns", "uniform_returns", "finding")
+    }
+    return facts("Policy", {**metadata, "trained on": data and data_name(data), **shown})

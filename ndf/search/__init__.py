@@ -1,0 +1,1 @@
+"""Stage one: episodes, rewards, and one file for each search algorithm."""

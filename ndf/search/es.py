@@ -1,0 +1,44 @@
+"""Evolution strategies: explore in the policy's weights, with paired episodes.
+
+Thousands of independent keep/drop coins barely move an episode's return, but a change of weights moves
+them all together. The two episodes of a pair differ only in the sign of that change.
+"""
+
+import torch
+
+from ndf import seeds
+from ndf.search.episodes import Arena, Trial
+from ndf.selection import features
+from ndf.selection.policy import Policy
+
+SIGMA = 1.2
+PAIRS = 8  # an update
+FIRST_STEP, LAST_STEP = 1.6, 0.8
+
+
+def search(arena: Arena, signal: str, episodes: int, seed: int) -> list[Policy]:
+    policy = Policy.blank(signal, features.PORTABLE, arena.rules.setup.task.classes)
+    random = seeds.generator(seed, "es")
+    pairs = range(episodes // 2)
+    path = [policy.weights]
+    for first in pairs[::PAIRS]:
+        theta, batch = path[-1], pairs[first : first + PAIRS]
+        epsilon = torch.randn(len(batch), len(theta), generator=random)
+        played = arena.play(
+            [
+                Trial(policy.with_weights(theta + sign * SIGMA * noise), seeds.derive(seed, "episode", pair))
+                for pair, noise in zip(batch, epsilon, strict=True)
+                for sign in (1, -1)
+            ]
+        )
+        difference = torch.tensor(
+            [
+                0.0 if plus.diverged or minus.diverged else plus.value - minus.value
+                for plus, minus in zip(played[::2], played[1::2], strict=True)
+            ]
+        )
+        scaled = difference / difference.square().mean().sqrt().clamp(min=1e-12)
+        step = FIRST_STEP + (LAST_STEP - FIRST_STEP) * first / len(pairs)
+        path.append(theta + step * (scaled @ epsilon) / PAIRS)
+    late_mean = torch.stack(path[len(path) // 2 :]).mean(0)
+    return [policy.with_weights(path[-1]), policy.with_weights(late_mean)]

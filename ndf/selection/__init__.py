@@ -1,0 +1,1 @@
+"""Selectors and policies. Nothing here knows about a particular data set or learner."""

@@ -1,0 +1,49 @@
+"""What a policy keeps, read off its weights."""
+
+import math
+from typing import Any
+
+import torch
+
+from ndf.selection import features
+from ndf.selection.policy import Policy
+
+PHASES = (0.1, 0.3, 0.5, 0.7, 0.9)
+LABELS_TRIED = 100
+
+
+def keep_table(policy: Policy) -> dict[str, Any]:
+    """The keep probability by the label's probability (rows) and the run's progress (columns).
+
+    It is for an example seen once, half an epoch ago, by a middling learner; other classes share the
+    remaining probability evenly, and the result is averaged over labels.
+    """
+    classes = policy.classes or 2
+    levels = torch.tensor(features.DIFFICULTY_CENTRES)
+    tried = min(classes, LABELS_TRIED)
+    p, labels = levels.repeat(tried), torch.arange(tried).repeat_interleave(len(levels))
+    logits = (
+        ((1 - p) / (classes - 1))[:, None].repeat(1, classes).scatter(1, labels[:, None], p[:, None]).log()
+    )
+    columns = []
+    for progress in PHASES:
+        state = features.State(
+            loss=-p.log(),
+            logits=logits,
+            labels=labels,
+            age=torch.full_like(p, 0.5),
+            visits=torch.ones_like(p),
+            lengths=torch.full_like(p, 0.5) if policy.about.get("reads") == "text" else None,
+            progress=progress,
+            classes=classes,
+            batch_size=len(levels),
+            mean_loss=torch.tensor(math.log(classes) / 3),
+            dev_accuracy=0.8,
+        )
+        chances = policy.chances(features.compute(policy.features, state))
+        columns.append(chances.view(tried, -1).mean(0))
+    return {
+        "label_probability": list(features.DIFFICULTY_CENTRES),
+        "progress": list(PHASES),
+        "keep": torch.stack(columns, 1).tolist(),
+    }

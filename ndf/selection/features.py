@@ -1,0 +1,111 @@
+"""What a policy sees. A new feature is a function here and a line in FEATURES."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import torch
+from torch import Tensor
+
+from ndf.selection.sieve import ranks
+
+DIFFICULTY_CENTRES = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995)  # probabilities of the label
+LOSS_SCALE = 10.0
+
+
+@dataclass(kw_only=True)
+class State:
+    """A block of candidates. The optional parts are filled in only for the features that need them."""
+
+    loss: Tensor
+    labels: Tensor
+    age: Tensor  # epochs of training since the example was last trained on
+    visits: Tensor
+    progress: float
+    classes: int
+    batch_size: int
+    mean_loss: Tensor
+    logits: Tensor | None = None
+    lengths: Tensor | None = None
+    dev_accuracy: float = 0.0
+
+    @cached_property
+    def difficulty(self) -> Tensor:
+        """Soft bins of logit(p of the label): linear interpolation between the two nearest centres."""
+        centres, below, above = _bins(self.loss.device)
+        logit = -torch.expm1(self.loss).log_()
+        offset = logit.clamp_(centres[0], centres[-1]) - centres[:, None]  # [bins, n]
+        return torch.minimum(offset * below, offset * above).add_(1).clamp_(min=0)
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        assert self.logits is not None
+        return self.logits.softmax(1).T
+
+    def everywhere(self, value: float | Tensor) -> Tensor:
+        return torch.zeros_like(self.loss) + value
+
+
+@cache
+def _bins(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The bins' centres, and the slopes of each bin's two sides."""
+    centres = torch.tensor(DIFFICULTY_CENTRES, device=device).logit()
+    slopes = 1 / centres.diff()
+    return centres, torch.cat([slopes[:1], slopes])[:, None], -torch.cat([slopes, slopes[-1:]])[:, None]
+
+
+def _label(state: State) -> Tensor:
+    return torch.nn.functional.one_hot(state.labels, state.classes).T.float()
+
+
+def _margin(state: State) -> Tensor:
+    others = state.probabilities.scatter(0, state.labels[None], 0.0)
+    return (-state.loss).exp() - others.amax(0)
+
+
+def _length(state: State) -> Tensor:
+    return state.everywhere(0.0) if state.lengths is None else state.lengths
+
+
+@dataclass(frozen=True)
+class Feature:
+    compute: Callable[[State], Tensor]  # [n], or [width, n]: rows vectorise better than columns
+    width: int | None = 1  # None: one value for each class
+    needs_logits: bool = False
+
+
+FEATURES = {
+    "difficulty": Feature(lambda s: s.difficulty, len(DIFFICULTY_CENTRES)),
+    "difficulty_by_phase": Feature(lambda s: s.difficulty * (2 * s.progress - 1), len(DIFFICULTY_CENTRES)),
+    "age": Feature(lambda s: s.age.clamp(max=2)),
+    "visits": Feature(lambda s: s.visits.clamp(min=1).log()),
+    # The paper's three groups. Data:
+    "label": Feature(_label, None),
+    "length": Feature(_length),
+    # Model:
+    "progress": Feature(lambda s: s.everywhere(s.progress)),
+    "mean_loss": Feature(lambda s: s.everywhere((s.mean_loss / math.log(s.classes)).clamp(max=1))),
+    "dev_accuracy": Feature(lambda s: s.everywhere(s.dev_accuracy)),
+    # Both:
+    "probabilities": Feature(lambda s: s.probabilities, None, needs_logits=True),
+    "loss": Feature(lambda s: s.loss.clamp(max=LOSS_SCALE)),
+    "margin": Feature(_margin, needs_logits=True),
+    "loss_rank": Feature(lambda s: ranks(s.loss, s.batch_size) / s.batch_size),
+}
+
+PORTABLE = ("difficulty", "difficulty_by_phase", "age", "visits")
+PAPER = (
+    *("label", "length"),
+    *("progress", "mean_loss", "dev_accuracy"),
+    *("probabilities", "loss", "margin", "loss_rank"),
+)
+
+
+def width(names: Sequence[str], classes: int) -> int:
+    return sum(FEATURES[name].width or classes for name in names)
+
+
+def compute(names: Sequence[str], state: State) -> Tensor:
+    """[n, width]"""
+    return torch.cat([FEATURES[name].compute(state).view(-1, len(state.loss)) for name in names]).T

@@ -1,0 +1,41 @@
+"""What the learner said about each example when it last trained on it."""
+
+import torch
+from torch import Tensor
+
+from ndf.selection.selector import Context
+
+
+class Memory:
+    """Steps only append to a list; `settle` folds them in, many at a time, just before a scan."""
+
+    def __init__(self, context: Context, with_logits: bool = False) -> None:
+        self.context = context
+        size, device = context.size, context.device
+        self.loss = torch.full((size,), torch.nan, device=device)  # NaN until first trained on
+        self.step = torch.zeros(size, dtype=torch.int32, device=device)
+        self.visits = torch.zeros(size, dtype=torch.int32, device=device)
+        self.logits = torch.zeros(size, context.classes, device=device) if with_logits else None
+        self.total_loss = torch.zeros((), device=device)
+        self.trained = 0
+        self._pending: list[tuple[int, Tensor, Tensor]] = []
+
+    def observe(self, step: int, indices: Tensor, logits: Tensor) -> None:
+        self._pending.append((step, indices, logits))
+
+    def settle(self) -> None:
+        if not self._pending:
+            return
+        steps, batches, outputs = zip(*self._pending, strict=True)
+        self._pending = []
+        indices, logits = torch.cat(batches), torch.cat(outputs)
+        loss = self.context.losses(indices, logits)
+        self.total_loss += loss.sum()
+        self.trained += len(indices)
+        self.visits.index_add_(0, indices, torch.ones_like(indices, dtype=torch.int32))
+        self.step.index_fill_(0, indices, (steps[0] + steps[-1]) // 2)
+        # Batch by batch: one scatter with a repeated index would have no defined winner.
+        for batch, batch_loss, output in zip(batches, loss.split(len(batches[0])), outputs, strict=True):
+            self.loss[batch] = batch_loss
+            if self.logits is not None:
+                self.logits[batch] = output

@@ -1,0 +1,93 @@
+"""A policy: a feature list and a few weights, giving each candidate a chance of being kept."""
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ndf import files
+from ndf.errors import NdfError
+from ndf.selection import features
+
+FLOORS = {"remembered": 0.03, "fresh": 0.1}  # by signal; a fresh candidate costs a forward pass
+MIN_FLOOR = 0.01
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Policy:
+    signal: str
+    features: tuple[str, ...]
+    classes: int | None  # None where no feature depends on the class count
+    hidden: tuple[int, ...]  # the widths of the tanh layers; none makes it linear
+    floor: float  # the least chance of being kept; it bounds the scan and lets every example return
+    weights: Tensor  # flat: each layer's matrix [out, in], then its bias
+    about: dict[str, Any] = field(default_factory=dict)  # what it was trained on, and its dev result
+
+    @classmethod
+    def blank(
+        cls, signal: str, names: tuple[str, ...], classes: int, hidden: tuple[int, ...] = ()
+    ) -> "Policy":
+        """All-zero weights: an even chance for every example."""
+        bound = any(features.FEATURES[name].width is None for name in names)
+        shell = cls(
+            signal=signal,
+            features=names,
+            classes=classes if bound else None,
+            hidden=hidden,
+            floor=FLOORS[signal],
+            weights=torch.empty(0),
+        )
+        return shell.with_weights(torch.zeros(shell.weight_count))
+
+    @classmethod
+    def keep_everything(cls, signal: str) -> "Policy":
+        return replace(cls.blank(signal, features.PORTABLE, 0), floor=1.0)
+
+    @property
+    def keeps_everything(self) -> bool:
+        return self.floor == 1
+
+    @property
+    def layers(self) -> list[tuple[int, int]]:
+        return list(pairwise([features.width(self.features, self.classes or 0), *self.hidden, 1]))
+
+    @property
+    def weight_count(self) -> int:
+        return sum((before + 1) * after for before, after in self.layers)
+
+    def with_weights(self, weights: Tensor) -> "Policy":
+        return replace(self, weights=weights)
+
+    def chances(self, values: Tensor) -> Tensor:
+        """Keep probabilities [n] for feature values [n, width]."""
+        start, values = 0, values.T
+        for depth, (before, after) in enumerate(self.layers):
+            matrix, bias = self.weights[start : start + (before + 1) * after].split([before * after, after])
+            values = torch.addmm(
+                bias[:, None], matrix.view(after, before), values.tanh() if depth else values
+            )
+            start += (before + 1) * after
+        return values[0].sigmoid().clamp(min=self.floor)
+
+    def require_fit(self, classes: int) -> None:
+        if self.classes not in (None, classes):
+            bound = [name for name in self.features if features.FEATURES[name].width is None]
+            raise NdfError(
+                f"this policy does not fit: its features ({', '.join(bound)}) are for {self.classes} classes "
+                f"and the data has {classes}; train one on this data, or use one from --algorithm es"
+            )
+
+    def shape(self) -> dict[str, Any]:
+        return {
+            "signal": self.signal,
+            "features": list(self.features),
+            "classes": self.classes,
+            "hidden": list(self.hidden),
+            "floor": self.floor,
+        }
+
+    def fingerprint(self) -> str:
+        """Names the behaviour: `about` and the file's name do not count."""
+        return files.digest([self.shape(), self.weights.tolist()])
