@@ -38,6 +38,10 @@ def write_json(path: Path, value: Any) -> None:
     write(path, json_text(value))
 
 
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     """Rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 

@@ -11,8 +11,7 @@ from ndf.search.stage_one import train_policy
 from ndf.selection.policy import Policy
 
 WRONG_LABELS = 0.3
-EPISODES = 192
-SEEDS = 10
+SEEDS = 8
 
 
 def run_demo(
@@ -23,5 +22,5 @@ def run_demo(
     shared: dict[str, Any] = {"seed": seed, "device": device, "workers": workers, "progress": progress}
     with TemporaryDirectory() as scratch:
         path = (out or Path(scratch)) / "learned.safetensors"
-        policy = train_policy(data, path, episodes=EPISODES, **shared)
-        return policy, compare(data, path, out and out / "comparison", seeds=SEEDS, **shared)
+        policy = train_policy(data, path, **shared)
+        return policy, compare(data, path, out and out / "comparison", seeds=SEEDS, control_limit=2, **shared)

@@ -35,11 +35,15 @@ class Job:
     target: float | None = None
 
 
+def held_out_size(size: int) -> int:
+    return min(MAX_HELD_OUT, max(1, round(HELD_OUT_SHARE * size)))
+
+
 def run_job(splits: tuple[Split, Split], job: Job) -> Outcome:
     train, judge = splits
     steps = job.setup.steps(len(train))
     if job.tuning:
-        train, judge = train.hold_out(min(MAX_HELD_OUT, max(1, round(HELD_OUT_SHARE * len(train)))), seed=0)
+        train, judge = train.hold_out(held_out_size(len(train)), seed=~job.seed)
     try:
         run = Run(job.setup, train, job.method, job.seed, steps)
         curve = list(run.curve(judge, 1 if job.tuning else job.points, job.target))
@@ -72,7 +76,7 @@ class Runner:
         key = self.key(job)
         if key not in self.known and self.folder:
             with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged file is run again
-                saved = json.loads((self.folder / f"{key}.json").read_bytes())
+                saved = files.read_json(self.folder / f"{key}.json")
                 self.known[key] = {name: saved[name] for name in ("diverged", "curve", "selection")}
         return self.known.get(key)
 

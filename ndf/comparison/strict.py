@@ -3,25 +3,29 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from statistics import fmean
 from typing import Any
 
 from ndf.comparison import speedup
 from ndf.comparison.protocol import Arm, Protocol
-from ndf.comparison.runner import Job, Outcome, Runner
+from ndf.comparison.runner import Job, Outcome, Runner, held_out_size
 from ndf.errors import Diverged
 from ndf.selection.methods import UNIFORM, Method
 from ndf.stats import mean_and_margin
 
 LR_GRID = (1.0, 0.5, 2.0)  # times the recipe's rate; a tie goes to the earlier
-TUNING_SEED = -1  # never a test seed
+TUNING_READS = 2000  # small data is tuned on several held-out parts, to read about this many examples
+MOST_TUNING_SEEDS = 8
 SHORTER = (0.5, 0.25)  # the control's budgets, as multiples of the methods'
 LONGER = (1.5, 2.0, 3.0, 4.0, 6.0, 8.0)
 
 Entry = tuple[Method, float]  # a method, and its multiple of the budget
 
 
-def _accuracy(outcome: Outcome) -> float | None:
-    return None if outcome["diverged"] else outcome["curve"][-1]["test_accuracy"]
+def _accuracy(outcomes: Sequence[Outcome | None]) -> float | None:
+    """None unless every run has finished without diverging."""
+    finished = [run["curve"][-1]["test_accuracy"] for run in outcomes if run and not run["diverged"]]
+    return fmean(finished) if len(finished) == len(outcomes) else None
 
 
 class Strict(Protocol):
@@ -30,9 +34,13 @@ class Strict(Protocol):
     ) -> None:
         super().__init__(runner, methods, seeds)
         self.longer = [multiple for multiple in LONGER if multiple <= control_limit]
+        self.grid = [self.setup.recipe.lr * factor for factor in LR_GRID]
+        repeats = min(MOST_TUNING_SEEDS, math.ceil(TUNING_READS / held_out_size(len(runner.data.train))))
+        self.tuning_seeds = [~repeat for repeat in range(repeats)]  # negative, so never a test seed
         self.more_runs = (
             f"While a policy's accuracy is outside uniform's, uniform runs at another budget "
-            f"({SHORTER[-1]:g}× to {max([1, *self.longer]):g}×): {len(LR_GRID) + len(seeds)} more runs each."
+            f"({SHORTER[-1]:g}× to {max([1, *self.longer]):g}×): "
+            f"{len(LR_GRID) * repeats + len(seeds)} more runs each."
         )
 
     def _jobs(self, entry: Entry, lrs: Sequence[float], seeds: Sequence[int], tuning: bool) -> list[Job]:
@@ -43,11 +51,11 @@ class Strict(Protocol):
         ]
 
     def tuning_jobs(self, entry: Entry) -> list[Job]:
-        return self._jobs(entry, [self.setup.recipe.lr * factor for factor in LR_GRID], [TUNING_SEED], True)
+        return self._jobs(entry, self.grid, self.tuning_seeds, True)
 
     def _tried(self, entry: Entry) -> list[dict[str, Any]]:
-        outcomes = ((job, self.runner.kept(job)) for job in self.tuning_jobs(entry))
-        return [{"lr": job.setup.recipe.lr, "accuracy": kept and _accuracy(kept)} for job, kept in outcomes]
+        jobs = {lr: self._jobs(entry, [lr], self.tuning_seeds, True) for lr in self.grid}
+        return [{"lr": lr, "accuracy": _accuracy([*map(self.runner.kept, jobs[lr])])} for lr in jobs]
 
     def _test_jobs(self, entry: Entry) -> list[Job]:
         best = max(self._tried(entry), key=lambda tried: tried["accuracy"] or 0)
@@ -90,7 +98,7 @@ class Strict(Protocol):
                 controls.insert(0, self._sound(*self.arms([UNIFORM], multiple)))
         rows = [_figures(same) | {"verdict": "control"}, *(standing(arm, same, controls) for arm in arms[1:])]
         return {
-            "lr_grid": sorted(self.setup.recipe.lr * factor for factor in LR_GRID),
+            "lr_grid": sorted(self.grid),
             "rows": rows,
             "control": [_figures(control) for control in controls],
         }

@@ -1,6 +1,7 @@
 """Other training labels: made wrong on purpose, or read from a file."""
 
 import csv
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,10 +33,11 @@ def read_labels(spec: str, size: int, classes: Sequence[str]) -> Tensor:
         raise NdfError(f"{name} has {len(cells):,} labels, but the training split has {size:,} rows")
 
     names = {label.casefold(): i for i, label in enumerate(classes)} | {c: i for i, c in enumerate(classes)}
-    numbers = {f"{i}{tail}": i for i in range(len(classes)) for tail in ("", ".0", ",0")}
+    numbers = {str(i): i for i in range(len(classes))}
+    values = [value if value in names else re.sub(r"^(\d+)[.,]0+$", r"\1", value) for _, value in cells]
     # One reading for the whole column: classes named 1 to 5 must not be read half as numbers.
     readings = [
-        [table.get(value, table.get(value.casefold())) for _, value in cells] for table in (names, numbers)
+        [table.get(value, table.get(value.casefold())) for value in values] for table in (names, numbers)
     ]
     labels = min(readings, key=lambda reading: reading.count(None))
     if None in labels:

@@ -50,7 +50,7 @@ TUNED = Recipe(
     optimizer="nesterov",
     lr=0.4,
     batch_size=128,
-    epochs=6,
+    epochs=8,
     weight_decay=5e-4,
     warmup=0.2,
     shift=2,
@@ -81,4 +81,6 @@ CONVNET = Learner(
     tuned=TUNED,
     paper=PAPER,
     proxy=SMALL_CONVNET,
+    episodes=96,
+    subset=8000,
 )

@@ -57,5 +57,6 @@ LSTM = Learner(
     tuned=TUNED,
     paper=PAPER,
     proxy=BAG,
+    episodes=128,
 )
 LARGE_LSTM = replace(LSTM, name="lstm-large", network=partial(Lstm, embedding=256, hidden=512))

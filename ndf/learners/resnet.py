@@ -49,6 +49,8 @@ RESNET32 = Learner(
     tuned=RESNET_RECIPE,
     paper=PAPER,
     proxy=SMALL_CONVNET,
+    episodes=96,
+    subset=8000,
 )
 RESNET18 = Learner(
     name="resnet18",
@@ -57,4 +59,6 @@ RESNET18 = Learner(
     tuned=RESNET_RECIPE,
     paper=replace(PAPER, epochs=205, weight_decay=5e-4, drops=()),  # Lee 2020: 80k steps at a fixed rate
     proxy=SMALL_CONVNET,
+    episodes=96,
+    subset=8000,
 )

@@ -123,7 +123,8 @@ def _reason(row: Row, result: Row) -> str:
     if row["keeps_everything"]:
         return " It keeps everything, so it is uniform."
     if "share_of_examples" in row:
-        return f" It used {row['share_of_examples']:.0%} of uniform's examples and {row['share_of_time']:.0%} of its time."
+        examples, time = row["share_of_examples"], row["share_of_time"]
+        return f" It used {examples:.0%} of uniform's examples and {time:.0%} of its time."
     if "speedup_clock" not in row:
         return ""
     if row["speedup_clock"]["above"]:

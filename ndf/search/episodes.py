@@ -46,6 +46,7 @@ class Trial:
     policy: Policy | None  # None keeps everything
     seed: int
     summarise: Summarise | None = None
+    split: int | None = None  # a seed for the train/dev split, in place of the trial's own
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,16 @@ def train_size(subset: int) -> int:
 
 def run_episode(subset: Split, job: tuple[Rules, Trial]) -> Episode:
     rules, trial = job
-    train, dev = subset.hold_out(len(subset) - train_size(len(subset)), trial.seed)
-    early_dev = dev.sample(EARLY_DEV, trial.seed)
+    split = trial.seed if trial.split is None else trial.split
+    train, dev = subset.hold_out(len(subset) - train_size(len(subset)), split)
+    early_dev = dev.sample(EARLY_DEV, split)
     trace: list[Decisions] | None = [] if trial.summarise else None
     training = Training(
         rules.setup,
         train,
         partial(Filter, policy=trial.policy, trace=trace) if trial.policy else Uniform,
         seed=trial.seed,
-        dev=dev.sample(DEV_FOR_FEATURES, trial.seed),
+        dev=dev.sample(DEV_FOR_FEATURES, split),
     )
     stops = training.stops(rules.checks)
     accuracies, curve = [], []

@@ -22,7 +22,7 @@ HIDDEN = 12
 INITIAL_SPREAD = 0.1
 OUTPUT_BIAS = 2.0  # keeps 88% at the start
 ROUND = 8  # episodes
-STEP = 0.25
+STEP = 0.12
 AVERAGING = 0.8
 
 
@@ -57,7 +57,8 @@ def search(arena: Arena, signal: str, episodes: int, seed: int) -> list[Policy]:
     rounds: list[tuple[float, Policy]] = []
     for first in range(0, episodes, ROUND):
         numbers = range(first, min(first + ROUND, episodes))
-        played = arena.play([Trial(policy, seeds.derive(seed, "episode", n), score_sums) for n in numbers])
+        trials = [Trial(policy, seeds.derive(seed, "episode", n), score_sums, split=seed) for n in numbers]
+        played = arena.play(trials)  # one train/dev split serves every episode
         rounds.append((sum(episode.value for episode in played) / len(played), policy))
         for episode in played:
             if episode.summary is None:  # diverged

@@ -47,4 +47,4 @@ def finding(trial: dict[str, Any]) -> str:
     )
     if trial["beats_uniform"]:
         return f"The policy beat keep-everything: {scores}."
-    return f"Nothing clearly beat keep-everything, so the saved policy keeps everything. Best candidate: {scores}."
+    return f"Nothing clearly beat keep-everything, so the policy keeps everything. Best candidate: {scores}."

@@ -19,13 +19,13 @@ class State:
     """A block of candidates. The optional parts are filled in only for the features that need them."""
 
     loss: Tensor
-    labels: Tensor
     age: Tensor  # epochs of training since the example was last trained on
     visits: Tensor
     progress: float
     classes: int
     batch_size: int
     mean_loss: Tensor
+    labels: Tensor | None = None
     logits: Tensor | None = None
     lengths: Tensor | None = None
     dev_accuracy: float = 0.0
@@ -56,10 +56,12 @@ def _bins(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _label(state: State) -> Tensor:
+    assert state.labels is not None
     return torch.nn.functional.one_hot(state.labels, state.classes).T.float()
 
 
 def _margin(state: State) -> Tensor:
+    assert state.labels is not None
     others = state.probabilities.scatter(0, state.labels[None], 0.0)
     return (-state.loss).exp() - others.amax(0)
 
@@ -72,7 +74,7 @@ def _length(state: State) -> Tensor:
 class Feature:
     compute: Callable[[State], Tensor]  # [n], or [width, n]: rows vectorise better than columns
     width: int | None = 1  # None: one value for each class
-    needs_logits: bool = False
+    reads_classes: bool = False  # needs the labels or the logits, not just the loss
 
 
 FEATURES = {
@@ -81,16 +83,16 @@ FEATURES = {
     "age": Feature(lambda s: s.age.clamp(max=2)),
     "visits": Feature(lambda s: s.visits.clamp(min=1).log()),
     # The paper's three groups. Data:
-    "label": Feature(_label, None),
+    "label": Feature(_label, None, reads_classes=True),
     "length": Feature(_length),
     # Model:
     "progress": Feature(lambda s: s.everywhere(s.progress)),
     "mean_loss": Feature(lambda s: s.everywhere((s.mean_loss / math.log(s.classes)).clamp(max=1))),
     "dev_accuracy": Feature(lambda s: s.everywhere(s.dev_accuracy)),
     # Both:
-    "probabilities": Feature(lambda s: s.probabilities, None, needs_logits=True),
+    "probabilities": Feature(lambda s: s.probabilities, None, reads_classes=True),
     "loss": Feature(lambda s: s.loss.clamp(max=LOSS_SCALE)),
-    "margin": Feature(_margin, needs_logits=True),
+    "margin": Feature(_margin, reads_classes=True),
     "loss_rank": Feature(lambda s: ranks(s.loss, s.batch_size) / s.batch_size),
 }
 

@@ -1,6 +1,7 @@
 """The neural data filter: a policy decides, example by example, what reaches the learner."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,8 +12,8 @@ from ndf.selection.policy import Policy
 from ndf.selection.selector import Context
 from ndf.selection.sieve import Sieve
 
-SCANS_A_PASS = 8
-MAX_SCAN = 8192
+LEAST_SCANS = 16  # in a run, so that progress is never far out of date
+MAX_SCAN = 16_384
 DEV_CHECKS = 10
 
 
@@ -32,8 +33,8 @@ class Filter(Sieve):
         self.policy = policy.with_weights(policy.weights.to(context.device))
         self.trace = trace
         self.fresh = policy.signal == "fresh"
-        needs_logits = any(features.FEATURES[name].needs_logits for name in policy.features)
-        self.memory = Memory(context, with_logits=needs_logits and not self.fresh)
+        self.reads_classes = any(features.FEATURES[name].reads_classes for name in policy.features)
+        self.memory = Memory(context, with_logits=self.reads_classes and not self.fresh)
         self.dev_accuracy, self.dev_checks = 0.0, 0
 
     def observe(self, step: int, indices: Tensor, logits: Tensor) -> None:
@@ -45,7 +46,7 @@ class Filter(Sieve):
         # An example's memory changes only when it is trained on, so within a pass a whole block can
         # be decided ahead. That is what keeps the cost of a step down.
         context = self.context
-        block = min(context.size, context.steps * context.batch_size) // SCANS_A_PASS
+        block = min(context.size // 2, context.steps * context.batch_size // LEAST_SCANS)
         return self.stream.up_to(max(context.batch_size, min(block, MAX_SCAN)))
 
     def decide(self, step: int, indices: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,13 +61,14 @@ class Filter(Sieve):
     def state(self, step: int, indices: Tensor) -> features.State:
         context, memory = self.context, self.memory
         memory.settle()
+        of_candidates = partial(torch.index_select, dim=0, index=indices)  # far quicker than `[indices]`
         logits: Tensor | None
         if self.fresh:
             logits = context.score(indices)
             loss = context.losses(indices, logits)
         else:
-            logits = None if memory.logits is None else memory.logits[indices]
-            loss = memory.loss[indices]
+            logits = None if memory.logits is None else of_candidates(memory.logits)
+            loss = of_candidates(memory.loss)
         if "dev_accuracy" in self.policy.features and self.dev_checks < int(self.progress(step) * DEV_CHECKS):
             assert context.dev_accuracy
             self.dev_accuracy = max(self.dev_accuracy, context.dev_accuracy())
@@ -74,9 +76,9 @@ class Filter(Sieve):
         return features.State(
             loss=loss,
             logits=logits,
-            labels=context.labels[indices],
-            age=(step - memory.step[indices]) * (context.batch_size / context.size),
-            visits=memory.visits[indices],
+            labels=of_candidates(context.labels) if self.reads_classes else None,
+            age=(step - of_candidates(memory.step)) * (context.batch_size / context.size),
+            visits=of_candidates(memory.visits),
             lengths=context.lengths(indices)
             if context.lengths and "length" in self.policy.features
             else None,

@@ -19,8 +19,12 @@ BUCKETS = (
 )
 
 
+def _offered_and_kept(table: Tensor) -> Tensor:
+    return torch.stack([table.sum(-1), table[..., 1].long()], -1).cpu()
+
+
 class Ledger:
-    """Each table's last axis is (offered, kept)."""
+    """Each table's last axis is (dropped, kept); a summary's is (offered, kept)."""
 
     def __init__(self, size: int, device: torch.device) -> None:
         self.edges = torch.tensor([-math.log(p) for p in reversed(BUCKET_EDGES)], device=device)
@@ -53,13 +57,12 @@ class Ledger:
         self._pending, self._waiting = [], 0
         bucket = torch.bucketize(loss, self.edges).masked_fill_(loss.isnan(), len(BUCKETS) - 1)
         for table, places in ((self.by_example, indices), (self.by_difficulty[self._phase], bucket)):
-            for column, counts in enumerate((torch.ones_like(keep), keep)):
-                table[:, column].index_add_(0, places, counts.to(table.dtype))
-        self.last_loss[indices] = loss
+            table += torch.bincount(2 * places + keep, minlength=table.numel()).view(-1, 2)
+        self.last_loss.scatter_(0, indices, loss)
 
     def summary(self, labels: Tensor, classes: int, extremes: int) -> dict[str, Any]:
         self._settle()
-        counts, loss = self.by_example.long().cpu(), self.last_loss.cpu().nan_to_num()
+        counts, loss = _offered_and_kept(self.by_example), self.last_loss.cpu().nan_to_num()
         by_class = torch.zeros(classes, 2, dtype=torch.long).index_add_(0, labels.cpu(), counts)
         offered, kept = counts.T
         hardest_first = loss.argsort(descending=True, stable=True)
@@ -73,7 +76,7 @@ class Ledger:
 
         return {
             "buckets": list(BUCKETS),
-            "by_difficulty": self.by_difficulty.tolist(),
+            "by_difficulty": _offered_and_kept(self.by_difficulty).tolist(),
             "by_class": by_class.tolist(),
             "by_pass": self.by_pass,
             "most_kept": top(kept),

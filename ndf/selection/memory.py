@@ -36,6 +36,6 @@ class Memory:
         self.step.index_fill_(0, indices, (steps[0] + steps[-1]) // 2)
         # Batch by batch: one scatter with a repeated index would have no defined winner.
         for batch, batch_loss, output in zip(batches, loss.split(len(batches[0])), outputs, strict=True):
-            self.loss[batch] = batch_loss
+            self.loss.index_copy_(0, batch, batch_loss)
             if self.logits is not None:
-                self.logits[batch] = output
+                self.logits.index_copy_(0, batch, output)

@@ -11,7 +11,7 @@ from ndf import files
 from ndf.errors import NdfError
 from ndf.selection import features
 
-FLOORS = {"remembered": 0.03, "fresh": 0.1}  # by signal; a fresh candidate costs a forward pass
+FLOORS = {"remembered": 0.05, "fresh": 0.1}  # by signal; a fresh candidate costs a forward pass
 MIN_FLOOR = 0.01
 
 

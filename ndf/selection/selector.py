@@ -35,7 +35,9 @@ class Context:
         return self.labels.device
 
     def losses(self, indices: Tensor, logits: Tensor) -> Tensor:
-        return torch.nn.functional.cross_entropy(logits, self.labels[indices], reduction="none")
+        return torch.nn.functional.cross_entropy(
+            logits, self.labels.index_select(0, indices), reduction="none"
+        )
 
 
 class Batch(NamedTuple):

@@ -33,7 +33,7 @@ class Sieve(Selector):
         while len(self.queue) < size:
             indices = self.candidates(step)
             keep, loss = self.decide(step, indices)
-            kept = indices[keep]
+            kept = indices.index_select(0, keep.nonzero()[:, 0])
             self.queue = torch.cat([self.queue, kept])
             self.keep_rate += 0.3 * (len(kept) / len(indices) - self.keep_rate)
             if self.ledger:

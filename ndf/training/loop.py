@@ -89,7 +89,7 @@ class Training:
     def _train_step(self) -> Tensor:
         recipe = self.setup.recipe
         indices, weights = self.selector.batch(self.step)
-        inputs, labels = self.data.inputs.index_select(0, indices), self.data.labels[indices]
+        inputs, labels = self.data.inputs.index_select(0, indices), self.data.labels.index_select(0, indices)
         if recipe.shift or recipe.flip:
             inputs = augment(inputs, recipe.shift, recipe.flip, self.random)
         with torch.autocast(self.setup.device.type, torch.bfloat16, enabled=self.bfloat16):

@@ -72,7 +72,7 @@ def load_run(folder: Path) -> FinishedRun:
         raise NdfError(f"{folder} is not a finished run folder: it has no {RESULT}")
     try:
         settings, inputs, selection = (
-            json.loads((folder / name).read_bytes()) for name in (SETTINGS, PREPROCESSING, SELECTION)
+            files.read_json(folder / name) for name in (SETTINGS, PREPROCESSING, SELECTION)
         )
         if settings["format_version"] > FORMAT_VERSION:
             raise NdfError(f"{folder} is from a newer ndf; upgrade to open it")

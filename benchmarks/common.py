@@ -1,0 +1,68 @@
+"""What the benchmarks share: their data, their policies, and where results go."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import ndf
+from ndf import files
+from ndf.data.dataset import Data
+from ndf.progress import Progress
+from ndf.training.devices import hardware
+
+RESULTS = Path(__file__).parent / "results"
+WORK = Path("checkpoints/benchmarks")  # finished policies and runs; a rerun continues from them
+CROWD_LABELS = f"{os.environ.get('NDF_DATA', 'data')}/cifar10n/labels.csv:worse_label"
+
+DATA: dict[str, dict[str, Any]] = {
+    "mnist": {"name": "mnist"},
+    "mnist-noisy": {"name": "mnist", "label_noise": 0.3},
+    "cifar10": {"name": "cifar10"},
+    "cifar10n": {"name": "cifar10", "labels": CROWD_LABELS},
+    "imdb": {"name": "imdb"},
+}
+
+
+class Log(Progress):
+    def say(self, message: str) -> None:
+        print(message, flush=True)
+
+
+def load(work: str) -> Data:
+    return ndf.load_data(**DATA[work])
+
+
+def policy(work: str, name: str = "es", **options: Any) -> Path:
+    """Stage one, unless its policy is there already."""
+    path = WORK / "policies" / work / f"{work}-{name}.safetensors"
+    if not path.exists():
+        learned = ndf.train_policy(load(work), path, device="cpu", progress=Log(), **options)
+        print(f"{learned.about['finding']} ({learned.about['seconds']} s)", flush=True)
+    return path
+
+
+def default_policies(work: str, seeds: int) -> list[Path]:
+    return [policy(work, f"es-{seed}", seed=seed) for seed in range(seeds)]
+
+
+def stage_one_figures(path: Path) -> dict[str, Any]:
+    about = ndf.load_policy(path).about
+    trial = {name: value for name, value in about["trial"].items() if name != "curves"}
+    return {
+        "policy": path.stem,
+        **{k: about[k] for k in ("seconds", "workers", "episodes", "subset")},
+        **trial,
+    }
+
+
+def record(name: str, result: dict[str, Any]) -> None:
+    machine = (
+        f"{hardware(torch.device('cpu'))}, {os.cpu_count()} cores, torch {torch.__version__.split('+')[0]}"
+    )
+    files.write_json(RESULTS / f"{name}.json", {"machine": machine, **result})
+
+
+def recorded(name: str) -> dict[str, Any]:
+    return files.read_json(RESULTS / f"{name}.json")

@@ -1,0 +1,138 @@
+"""The loop against a stock DataLoader loop, and what remembered-signal selection adds to a step."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain, repeat
+from statistics import median
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torchvision import transforms
+
+from benchmarks.common import default_policies, load, record
+from ndf.data.dataset import Data
+from ndf.learners.learner import Pixels
+from ndf.selection.methods import UNIFORM, Method, find_method
+from ndf.selection.selector import Batch, Context, Selector
+from ndf.training.loop import Training
+from ndf.training.setup import Setup, make_setup
+
+ROUNDS = 3
+THROUGHPUT = {  # learner: its data, and the steps in a timed round
+    "mlp": ("mnist", 100),
+    "convnet": ("cifar10", 20),
+    "resnet32": ("cifar10", 3),
+    "resnet18": ("cifar10", 2),
+    "lstm": ("imdb", 40),
+}
+OVERHEAD = {"mlp": ("mnist", 60_000), "convnet": ("cifar10", 3000), "lstm": ("imdb", 4000)}  # data, examples
+
+
+class Images(Dataset[tuple[Tensor, int]]):
+    """As torchvision's own data sets: a PIL image, then per-example transforms."""
+
+    def __init__(self, data: Data, setup: Setup) -> None:
+        self.data, recipe = data, setup.recipe
+        side = data.train.inputs.shape[1]
+        crop = [transforms.RandomCrop(side, recipe.shift)] if recipe.shift else []
+        flip = [transforms.RandomHorizontalFlip()] if recipe.flip else []
+        self.transform = transforms.Compose(
+            [*crop, *flip, transforms.ToTensor(), transforms.Normalize(0.5, 0.25)]
+        )
+
+    def __len__(self) -> int:
+        return len(self.data.train)
+
+    def __getitem__(self, row: int) -> tuple[Tensor, int]:
+        image = self.data.encoder.show(self.data.train.inputs[row])
+        return self.transform(image), int(self.data.train.labels[row])
+
+
+def stock_loop(data: Data, setup: Setup, workers: int) -> Callable[[int], None]:
+    """The same network in float32, with an ordinary optimiser and DataLoader."""
+    model, recipe = setup.learner.build(setup.task, 0), setup.recipe
+    for parent in model.modules():
+        for name, child in parent.named_children():
+            if isinstance(child, Pixels):
+                setattr(parent, name, nn.Identity())
+    text = data.encoder.kind == "text"
+    dataset = TensorDataset(data.train.inputs.long(), data.train.labels) if text else Images(data, setup)
+    loader = DataLoader(dataset, recipe.batch_size, shuffle=True, num_workers=workers, drop_last=True)
+    batches: Iterator[Any] = chain.from_iterable(repeat(loader))
+    parameters = model.parameters()
+    optimizer = (
+        torch.optim.AdamW(parameters) if text else torch.optim.SGD(parameters, 0.01, 0.9, nesterov=True)
+    )
+
+    def train(steps: int) -> None:
+        for _ in range(steps):
+            inputs, labels = next(batches)
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(inputs), labels).backward()
+            optimizer.step()
+
+    return train
+
+
+def throughput(learner: str) -> dict[str, Any]:
+    work, steps = THROUGHPUT[learner]
+    data = load(work)
+    setup = make_setup(data, learner=learner, device="cpu")
+    ours = Training(setup, data.train, UNIFORM, seed=0)
+    loops = {
+        "ours": lambda count: ours.run_to(ours.step + count),
+        **{f"stock, {workers} workers": stock_loop(data, setup, workers) for workers in (0, 2)},
+    }
+    rates: dict[str, list[float]] = {name: [] for name in loops}
+    for train in loops.values():
+        train(2)
+    for _ in range(ROUNDS):  # interleaved, so that drift in the machine's speed touches each loop alike
+        for name, train in loops.items():
+            start = time.perf_counter()
+            train(steps)
+            rates[name].append(steps * setup.recipe.batch_size / (time.perf_counter() - start))
+    return {"learner": learner, "examples_per_second": rates}
+
+
+class Timed(Selector):
+    def __init__(self, context: Context, method: Method) -> None:
+        self.inner, self.seconds = method(context), 0.0
+
+    def batch(self, step: int) -> Batch:
+        start = time.perf_counter()
+        batch = self.inner.batch(step)
+        self.seconds += time.perf_counter() - start
+        return batch
+
+    def observe(self, step: int, indices: Tensor, logits: Tensor) -> None:
+        start = time.perf_counter()
+        self.inner.observe(step, indices, logits)
+        self.seconds += time.perf_counter() - start
+
+
+def overhead(learner: str) -> dict[str, Any]:
+    """Time inside the filter, ledger included, as a share of the rest of a four-epoch run."""
+    work, size = OVERHEAD[learner]
+    data, method = load(work), find_method(*default_policies("mnist", 1))
+    setup = make_setup(data, learner=learner, epochs=4, device="cpu")
+    shares = []
+    for seed in range(ROUNDS):
+        train = data.train.sample(size, seed)
+        training = Training(setup, train, lambda c: Timed(c, method), seed=seed, keep_ledger=True)
+        training.run_to(training.steps)
+        assert isinstance(training.selector, Timed)
+        shares.append(training.selector.seconds / (training.seconds - training.selector.seconds))
+    return {"learner": learner, "examples": size, "shares": shares}
+
+
+if __name__ == "__main__":
+    result = {"overhead": [*map(overhead, OVERHEAD)], "throughput": [*map(throughput, THROUGHPUT)]}
+    record("speed", {"threads": torch.get_num_threads(), **result})
+    for row in result["overhead"]:
+        print(row["learner"], f"selection adds {median(row['shares']):.1%}")
+    for row in result["throughput"]:
+        print(
+            row["learner"], {name: round(median(rates)) for name, rates in row["examples_per_second"].items()}
+        )

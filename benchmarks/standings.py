@@ -1,0 +1,73 @@
+"""Our policies and their peers, under the strict protocol and the paper's."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ndf
+from benchmarks.common import WORK, Log, default_policies, load, policy, record, stage_one_figures
+
+PEERS = ["infobatch", "selective-backprop", "self-paced"]
+PAPER_PEERS = ["self-paced", "self-paced:0.25", "randdrop"]
+
+
+def paper_policies(work: str, **options: Any) -> list[Path]:
+    """The paper's setting: its optimiser, the fresh signal, and its reward for `reinforce`."""
+    options |= {"recipe": "paper", "signal": "fresh"}
+    return [
+        policy(work, "es-fresh", **options),
+        policy(work, "reinforce", algorithm="reinforce", reward="speed", **options),
+    ]
+
+
+def table(name: str, work: str, ours: list[Path], peers: list[str], **options: Any) -> None:
+    result = ndf.compare(load(work), [*ours, *peers], WORK / name, device="cpu", progress=Log(), **options)
+    for row in result["rows"] + result.get("control", []):
+        del row["curves"], row["selection"]
+    record(name, {**result, "stage_one": [stage_one_figures(path) for path in ours]})
+    print(result["verdict"], flush=True)
+
+
+def mnist() -> None:
+    table("mnist", "mnist", default_policies("mnist", 3), PEERS, epochs=2, seeds=5)
+
+
+def mnist_noisy() -> None:
+    # Wrong labels want a lower rate, so the grid is centred lower for every method.
+    ours = default_policies("mnist-noisy", 3)
+    table("mnist-noisy", "mnist-noisy", ours, [*PEERS, "rho-loss"], epochs=4, lr=0.075)
+
+
+def cifar10() -> None:
+    ours = default_policies("cifar10", 1) + default_policies("mnist", 1)
+    table("cifar10", "cifar10", ours, PEERS, epochs=4, control_limit=2)
+
+
+def cifar10n() -> None:
+    ours = [policy("cifar10n", epochs=2)]
+    table("cifar10n", "cifar10n", ours, [*PEERS, "rho-loss"], epochs=2, control_limit=2)
+
+
+def imdb() -> None:
+    table("imdb", "imdb", default_policies("imdb", 1), PEERS, epochs=2, control_limit=2)
+
+
+def mnist_paper() -> None:
+    ours = paper_policies("mnist", epochs=2, episodes=96, subset=12_000)
+    table("mnist-paper", "mnist", ours, PAPER_PEERS, protocol="paper")
+
+
+def imdb_paper() -> None:
+    ours = paper_policies("imdb", epochs=1, episodes=96, subset=12_000)
+    table("imdb-paper", "imdb", ours, PAPER_PEERS, protocol="paper")
+
+
+TABLES: dict[str, Callable[[], None]] = {
+    make.__name__.replace("_", "-"): make
+    for make in (mnist, mnist_noisy, cifar10, cifar10n, imdb, mnist_paper, imdb_paper)
+}
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or TABLES:
+        TABLES[chosen]()

@@ -1,0 +1,227 @@
+import csv
+import itertools
+import json
+import math
+from dataclasses import replace
+
+import pytest
+from helpers import by_difficulty, cli, drop_easy
+
+import ndf
+from ndf.comparison import paper, runner, speedup, strict
+from ndf.comparison.protocol import Arm
+from ndf.progress import Progress
+from ndf.selection.methods import UNIFORM
+from ndf.selection.policy_file import save_policy
+from ndf.stats import mean_and_margin
+from ndf.training.setup import make_setup
+
+CURVE = [(10, 0.80), (20, 0.90), (40, 0.94), (80, 0.93)]
+QUICK = {"epochs": 0.5, "seeds": 2, "workers": 1, "control_limit": 2, "device": "cpu", "learner": "mlp-small"}
+
+
+@pytest.fixture(autouse=True)
+def one_tuning_seed(monkeypatch):
+    monkeypatch.setattr(strict, "MOST_TUNING_SEEDS", 1)
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Every job that is really run."""
+    made, run_job = [], runner.run_job
+    monkeypatch.setattr(runner, "run_job", lambda splits, job: made.append(job) or run_job(splits, job))
+    monkeypatch.setattr("ndf.comparison.compare.write_comparison_report", lambda *_: None)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "bounds"),
+    [
+        (0.80, (10, 10)),
+        (0.85, (10 * 2**0.5,) * 2),
+        (0.90, (20, 20)),
+        (0.93, (20 * 2**0.75,) * 2),  # the first crossing, not the later one
+        (0.95, (80, math.inf)),
+        (0.50, (0, 10)),
+    ],
+)
+def test_cost_to_reach(accuracy, bounds):
+    assert speedup.cost_to_reach(CURVE, accuracy) == pytest.approx(bounds)
+
+
+def test_a_method_that_is_the_control_three_times_sooner_is_three_times_faster():
+    def accuracy(cost):
+        return 0.5 + 0.05 * math.log(cost)
+
+    curve = [(cost, accuracy(cost)) for cost in (5, 10, 20, 40, 80)]
+    result = speedup.speed_up(curve, accuracy(3 * 10), margin=0.05 * math.log(1.5), cost=10)
+    assert (result.value, result.low, result.high) == pytest.approx((3, 2, 4.5))
+    assert speedup.reuses_to_repay(110, [10, 10], result) == 6  # each run saves 20
+    assert speedup.reuses_to_repay(110, [10], speedup.speed_up(curve, accuracy(8), 0, 10)) is None
+
+
+def test_intervals_are_students():
+    assert mean_and_margin([1, 2, 3]) == pytest.approx((2, 4.3027 / 3**0.5), rel=1e-4)
+
+
+def arm(accuracy, seconds, examples, spread=0.001):
+    ends = [
+        {"test_accuracy": accuracy + n * spread, "train_seconds": seconds, "examples_trained": examples}
+        for n in (-1, 0, 1)
+    ]
+    runs = [{"diverged": False, "selection": None, "curve": [end | {"examples_scored": 0}]} for end in ends]
+    return Arm(UNIFORM, 1, 0.1, runs, [])
+
+
+@pytest.mark.parametrize(
+    ("ours", "clock", "examples", "verdict"),
+    [
+        (arm(0.94, 20, 200), 2, 2, "faster"),
+        (arm(0.94, 80, 200), 0.5, 2, "slower"),  # fewer examples, but the scoring ate the gain
+        (arm(0.80, 20, 200), 0.5, 0.5, "slower"),
+        (arm(0.30, 20, 200), None, None, "slower"),
+        (arm(0.92, 20, 200, spread=0.03), 2**0.5, 2**0.5, "no measurable gain"),
+        (arm(0.90, 15, 200), 4 / 3, 1, "no measurable gain"),  # the same run on a quieter machine
+        (arm(0.97, 20, 200), None, None, "more accurate"),
+    ],
+)
+def test_verdicts_on_known_curves(ours, clock, examples, verdict):
+    controls = [arm(accuracy, cost, 10 * cost) for cost, accuracy in CURVE]
+    row = strict.standing(ours, controls[1], controls)
+    assert (row["speedup_clock"]["value"], row["speedup_examples"]["value"]) == pytest.approx(
+        (clock, examples)
+    )
+    assert row["verdict"] == verdict
+
+
+def test_the_paper_protocols_share_is_of_examples_to_the_target():
+    control = arm(0.97, 10, 1000)
+    row = paper.standing(arm(0.97, 20, 450), control, target=0.96)
+    assert (row["share_of_examples"], row["share_of_time"], row["verdict"]) == (0.45, 2, "fewer examples")
+    assert paper.standing(arm(0.96, 20, 450), control, target=0.96)["verdict"] == "missed the target"
+
+
+def test_uniform_against_itself_on_other_seeds_is_no_measurable_gain(digits):
+    setup, seeds = make_setup(digits, learner="mlp-small", device="cpu"), itertools.count()
+
+    def uniform(epochs, seeds):
+        jobs = [
+            runner.Job(method=UNIFORM, setup=setup.changed(epochs=epochs), seed=s, points=1) for s in seeds
+        ]
+        runs = [runner.run_job((digits.train, digits.load_test()), job) for job in jobs]
+        for run in runs:  # steps stand in for seconds, so that the machine's load cannot decide the test
+            run["curve"][-1]["train_seconds"] = run["curve"][-1]["step"]
+        return Arm(UNIFORM, epochs, setup.recipe.lr, runs, [])
+
+    verdicts = []
+    for _ in range(16):
+        own, other = ([*itertools.islice(seeds, 3)] for _ in range(2))
+        controls = [uniform(epochs, own) for epochs in (0.25, 0.5, 1)]
+        verdicts.append(strict.standing(uniform(0.5, other), controls[1], controls)["verdict"])
+    assert verdicts.count("no measurable gain") >= 13, verdicts  # a 95% interval may miss now and then
+
+
+def test_every_method_gets_the_same_grid_and_seeds_and_its_best_rate(digits, jobs):
+    result = ndf.compare(digits, ["sequential", "hardest"], **QUICK)
+    for row in result["rows"] + result["control"]:
+        own = [
+            job
+            for job in jobs
+            if (job.method.name, job.setup.recipe.epochs) == (row["policy"], row["epochs"])
+        ]
+        assert sorted(job.setup.recipe.lr for job in own if job.tuning) == result["lr_grid"]
+        assert row["lr"] == max(row["held_out"], key=lambda tried: tried["accuracy"])["lr"]
+        assert [(job.seed, job.setup.recipe.lr) for job in own if not job.tuning] == [
+            (0, row["lr"]),
+            (1, row["lr"]),
+        ]
+    assert result["rows"][2]["examples_scored"] == 2 * result["rows"][2]["examples_trained"]
+
+
+def test_the_test_split_has_no_say_in_the_learning_rate(digits):
+    test = digits.load_test()
+    scrambled = replace(digits, load_test=lambda: replace(test, labels=test.labels.roll(1)))
+    honest, blind = (ndf.compare(data, "uniform", **QUICK)["rows"][0] for data in (digits, scrambled))
+    assert honest["held_out"] == blind["held_out"] and honest["accuracy"] > blind["accuracy"]
+
+
+def test_an_interrupted_comparison_continues_where_it_stopped(digits, jobs, tmp_path):
+    class Interrupt(Progress):
+        def update(self, task, done, total):
+            if len(jobs) == 4:
+                raise KeyboardInterrupt
+
+    class Listen(Progress):
+        def say(self, message):
+            said.append(message)
+
+    said = []
+    with pytest.raises(KeyboardInterrupt):
+        ndf.compare(digits, "infobatch", tmp_path, progress=Interrupt(), **QUICK)
+    resumed = ndf.compare(digits, "infobatch", tmp_path, progress=Listen(), **QUICK)
+    assert said[0].startswith("6 runs to make") and len(jobs) == len(list((tmp_path / "runs").iterdir()))
+    jobs.clear()
+    assert ndf.compare(digits, "infobatch", tmp_path, **QUICK) == resumed and not jobs
+    whole = ndf.compare(digits, "infobatch", **QUICK)
+    assert [row["accuracies"] for row in whole["rows"]] == [row["accuracies"] for row in resumed["rows"]]
+
+
+def test_a_run_is_reused_only_for_the_same_data_settings_policy_and_version(
+    digits, jobs, tmp_path, monkeypatch
+):
+    def rerun(data=digits, **options):
+        jobs.clear()
+        ndf.compare(data, tmp_path / "mine", tmp_path / "out", **{**QUICK, "seeds": 1, **options})
+        return {job.method.name for job in jobs if job.setup.recipe.epochs == 0.5}
+
+    save_policy(drop_easy(), tmp_path / "mine")
+    assert rerun() == {"uniform", "mine"}
+    save_policy(replace(drop_easy(), about={"renamed": True}), tmp_path / "mine")
+    assert rerun() == set()
+    save_policy(by_difficulty(*range(7)), tmp_path / "mine")
+    assert rerun() == {"mine"}
+    assert rerun(batch_size=16) == rerun(ndf.load_data("digits", label_noise=0.1)) == {"uniform", "mine"}
+    monkeypatch.setattr(runner, "__version__", "99")
+    assert rerun() == {"uniform", "mine"}
+    assert len(list((tmp_path / "out" / "earlier").iterdir())) >= 3
+
+
+def test_the_paper_protocol_stops_at_the_target_and_randdrop_follows_the_policy(digits, jobs):
+    options = {**QUICK, "epochs": 8, "protocol": "paper", "target": 0.85}
+    uniform, ours, _ = ndf.compare(digits, [drop_easy("fresh"), "randdrop"], **options)["rows"]
+    for curve in uniform["curves"]:
+        assert [point["test_accuracy"] >= 0.85 for point in curve] == [False] * (len(curve) - 1) + [True]
+    assert {(job.setup.recipe.lr, job.setup.recipe.batch_size, job.tuning) for job in jobs} == {
+        (0.01, 20, False)
+    }
+    offered, kept = ours["selection"]["by_pass"][0]
+    assert jobs[-1].method.settings[0] == 1 - kept / offered
+
+
+def test_the_command_prints_a_table_and_a_verdict_and_writes_json_and_csv(tmp_path):
+    save_policy(
+        replace(drop_easy(), about={"seconds": 30, "workers": 2}), path := tmp_path / "=mine.safetensors"
+    )
+    command = (
+        "compare",
+        "--policy",
+        path,
+        "--epochs",
+        1,
+        "--seeds",
+        2,
+        "--workers",
+        2,
+        "--out",
+        tmp_path / "out",
+    )
+    done = cli(*command)
+    saved = json.loads((tmp_path / "out" / "results.json").read_text())
+    assert "runs to make" in done.stderr and "speed-up, clock" in done.stdout
+    assert (
+        done.stdout.strip().endswith(saved["verdict"]) and json.loads(cli(*command, "--json").stdout) == saved
+    )
+    with (tmp_path / "out" / "results.csv").open() as file:
+        _, mine = csv.DictReader(file)
+    assert mine["policy"] == "'=mine" and float(mine["accuracy"]) == saved["rows"][1]["accuracy"]
+    assert float(mine["stage_one_seconds"]) == 60

@@ -1,0 +1,176 @@
+import copy
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import by_difficulty, drop_easy, same_weights
+from torch import nn
+
+import ndf
+from ndf.data.encoders import PAD
+from ndf.learners import LEARNERS
+from ndf.learners.learner import Task
+from ndf.search.reinforce import initial_policy
+from ndf.selection.baselines.plain import Uniform
+from ndf.selection.methods import BASELINES, UNIFORM, Method, find_method
+from ndf.selection.selector import Batch
+from ndf.training.loop import Training
+from ndf.training.runs import Run
+from ndf.training.scoring import logits_of
+from ndf.training.setup import default_learner, make_setup
+
+
+def trained(data, method=UNIFORM, seed=0, device="cpu", **options):
+    training = Training(make_setup(data, device=device, **options), data.train, method, seed=seed)
+    training.run_to(training.steps)
+    return training
+
+
+@pytest.fixture(scope="module")
+def by_kind(image_folder, text_folder):
+    return {"image": ndf.load_data(image_folder), "text": ndf.load_data(text_folder)}
+
+
+@pytest.mark.parametrize("signal", ["remembered", "fresh"])
+@pytest.mark.parametrize("learner", ["mlp", "convnet", "lstm"])
+def test_keeping_everything_gives_exactly_plain_trainings_weights(by_kind, learner, signal):
+    data, keep_all = by_kind[LEARNERS[learner].reads], Method("p", by_difficulty(*[99] * 7, signal=signal))
+    plain, filtered = (trained(data, method, learner=learner, epochs=2.5) for method in (UNIFORM, keep_all))
+    assert same_weights(plain.model, filtered.model)
+    assert (filtered.scored > 0) == (signal == "fresh")
+
+
+@pytest.mark.parametrize("weight", [None, 2.0])
+def test_the_loop_matches_a_hand_written_one(digits, weight):
+    class Weighted(Uniform):
+        def batch(self, step):
+            seen.append(super().batch(step).indices)
+            return Batch(seen[-1], weight and torch.full((20,), weight))
+
+    seen = []
+    training = trained(digits, Weighted, recipe="paper", epochs=0.5)
+    model = training.setup.learner.build(training.setup.task, seed=0)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01 * (weight or 1))
+    for rows in seen:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(digits.train.inputs[rows]), digits.train.labels[rows]).backward()
+        optimizer.step()
+    assert len(seen) == len(digits.train) // 2 // 20
+    torch.testing.assert_close(training.model.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("name", [*BASELINES, "remembered", "fresh"])
+def test_equal_seeds_give_equal_runs_and_leave_global_random_state_alone(by_kind, name):
+    method = find_method(name) if name in BASELINES else Method(name, drop_easy(name))
+    before = torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()
+    first, again, other = (trained(by_kind["image"], method, seed, epochs=1.5).model for seed in (0, 0, 1))
+    assert same_weights(first, again) and not same_weights(first, other)
+    assert before == (torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist())
+
+
+def test_scoring_leaves_batch_norm_modes_and_random_state_alone():
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Dropout(), nn.BatchNorm1d(3).eval())
+    untouched, inputs = copy.deepcopy(model), torch.randn(8, 3)
+    state = torch.get_rng_state()
+    logits = logits_of(model, inputs)
+    assert same_weights(model, untouched) and torch.equal(state, torch.get_rng_state())
+    assert [module.training for module in model.modules()] == [True, True, True, True, False]
+    assert torch.equal(logits, untouched.eval()(inputs)) and not logits.requires_grad
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_each_learner_learns(by_kind, name):
+    data = by_kind[LEARNERS[name].reads]
+    slow = {"resnet18": {"epochs": 1.5, "lr": 0.01}, "resnet32": {"epochs": 3, "lr": 0.02}}
+    assert trained(data, learner=name, **slow.get(name, {"epochs": 3})).accuracy(data.load_test()) > 0.9
+
+
+def test_the_networks_have_their_published_sizes():
+    def parameters(name, shape):
+        model = LEARNERS[name].build(Task(torch.zeros(2, *shape, dtype=torch.uint8), 10, 0), seed=0)
+        return sum(parameter.numel() for parameter in model.parameters())
+
+    assert parameters("mlp", (28, 28, 1)) == 785 * 500 + 501 * 10
+    assert parameters("resnet18", (32, 32, 3)) == 11_173_962
+    assert parameters("resnet32", (32, 32, 3)) == pytest.approx(460_000, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["lstm", "bag"])
+def test_padding_cannot_change_a_prediction(by_kind, name):
+    model = trained(by_kind["text"], learner=name, epochs=1).model
+    texts = by_kind["text"].load_test().inputs
+    alone = torch.cat([logits_of(model, text[text != PAD][None]) for text in texts])
+    for extra in (0, 50):
+        torch.testing.assert_close(logits_of(model, nn.functional.pad(texts, (0, extra), value=PAD)), alone)
+
+
+def test_schedules():
+    tuned = replace(LEARNERS["mlp"].tuned, lr=1.0, warmup=0.2)
+    rates = [tuned.rate(step, 10, size=100) for step in range(11)]
+    assert rates == pytest.approx([0.5, 1, *(n / 9 for n in range(8, -1, -1))])
+    paper = LEARNERS["resnet32"].paper
+    assert [paper.rate(epoch, 99, size=128) for epoch in (0, 40, 41, 61)] == pytest.approx(
+        [0.1, 0.1, 0.01, 0.001]
+    )
+
+
+def test_default_learners(by_kind, digits):
+    cpu, gpu = torch.device("cpu"), torch.device("cuda")
+    assert [default_learner(data, cpu) for data in (digits, *by_kind.values())] == ["mlp", "convnet", "lstm"]
+    assert default_learner(by_kind["image"], gpu) == "resnet18"
+
+
+@pytest.mark.parametrize("name", ["uniform", "selective-backprop"])
+@pytest.mark.parametrize("lr", [1e6, 1e30])
+def test_a_diverging_loss_ends_the_run(digits, name, lr):
+    with pytest.raises(ndf.Diverged, match="try an --lr below"):
+        trained(digits, find_method(name), lr=lr)
+
+
+def test_a_policy_that_reads_dev_accuracy_takes_it_from_training_data(digits):
+    setup = make_setup(digits, epochs=2, device="cpu")
+    run = Run(setup, digits.train, Method("p", initial_policy("remembered", 10, 0)), seed=0)
+    list(run.curve(digits.load_test()))
+    training = run.training
+    assert len(training.dev) + len(training.data) == len(digits.train)
+    assert training.steps == setup.steps(len(digits.train)) and training.selector.dev_accuracy > 0.8
+    top = run.selection()["most_kept"][0]
+    assert training.selector.ledger.by_example[run.rows == top["row"], 1] == top["kept"]
+
+
+def test_the_reference_model_is_charged_and_has_not_seen_what_it_scores(digits):
+    noisy = ndf.load_data("digits", label_noise=0.3)
+    training = Training(make_setup(noisy, device="cpu"), noisy.train, find_method("rho-loss"), seed=0)
+    wrong, losses = noisy.train.labels != digits.train.labels, training.selector.irreducible
+    assert losses[wrong].median() > 3 * losses[~wrong].median()
+    assert training.scored == len(noisy.train) and training.seconds > 0
+
+
+@pytest.mark.parametrize("name", ["uniform", "infobatch", "remembered"])
+def test_steps_between_scans_read_nothing_back_from_the_device(digits, name):
+    method = find_method(name) if name in BASELINES else Method(name, drop_easy())
+    training = Training(make_setup(digits, epochs=40, device="cpu"), digits.train, method, seed=0)
+    training.run_to(1)
+    with torch.profiler.profile() as profile:
+        for _ in range(10):
+            training._train_step()
+    assert not {event.name for event in profile.events()} & {"aten::item", "aten::nonzero"}
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", [*BASELINES, "remembered", "fresh"])
+@pytest.mark.parametrize("kind", ["image", "text"])
+def test_every_selector_trains_on_cuda(by_kind, kind, name, tmp_path):
+    policy = name if name in BASELINES else drop_easy(name)
+    learner = {"image": "convnet", "text": "lstm"}[kind]
+    result = ndf.apply_policy(by_kind[kind], policy, tmp_path, learner=learner, device="cuda")
+    assert result["test_accuracy"] > 0.9
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("algorithm", ["es", "reinforce"])
+def test_stage_one_runs_on_cuda(digits, algorithm):
+    policy = ndf.train_policy(digits, algorithm=algorithm, episodes=8, device="cuda")
+    assert policy.about["trial"]["uniform_dev_accuracy"] > 0.9
