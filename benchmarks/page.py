@@ -33,16 +33,16 @@ STRICT_NOTE = """\
 ## Strict protocol
 
 Runs go two at a time, one thread each, and stage one's cost is in the same one-core seconds. `NAME-es-K` is
-the policy that `train-policy` learned on NAME with its defaults and `--seed K`; `cifar10n-es` was learned
-with `--epochs 2`, the budget of its table.
+the policy that `train-policy` learned on NAME with its defaults and `--seed K`. The other policies in this
+section come from one stage-one seed, at the epochs and middle rate of their table; `-fresh` marks the signal.
 """
 PAPER_NOTE = """\
 ## Paper protocol
 
-Both policies use the fresh signal and the paper's optimiser, with 96 episodes on 12,000 examples.
-`reinforce` has the paper's features, network and −log(i/T) reward. `randdrop` copies the drop rates of the
-`es` policy. The paper (Fan et al. 2018) gives no target for IMDB, and its LSTM is larger than the default
-one used here.
+Both policies use the fresh signal and the paper's optimiser. Each was learned with one seed, in 96 episodes
+on 12,000 examples that were much shorter than these runs: 2 epochs for MNIST and 1 for IMDB. `reinforce` has
+the paper's features, network and −log(i/T) reward. The paper (Fan et al. 2018) gives no target for IMDB, and
+its LSTM is larger than the default one used here.
 """
 
 

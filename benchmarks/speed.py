@@ -23,8 +23,8 @@ ROUNDS = 3
 THROUGHPUT = {  # learner: its data, and the steps in a timed round
     "mlp": ("mnist", 100),
     "convnet": ("cifar10", 20),
-    "resnet32": ("cifar10", 3),
-    "resnet18": ("cifar10", 2),
+    "resnet32": ("cifar10", 6),
+    "resnet18": ("cifar10", 3),
     "lstm": ("imdb", 40),
 }
 OVERHEAD = {"mlp": ("mnist", 60_000), "convnet": ("cifar10", 3000), "lstm": ("imdb", 4000)}  # data, examples
@@ -117,6 +117,7 @@ def overhead(learner: str) -> dict[str, Any]:
     work, size = OVERHEAD[learner]
     data, method = load(work), find_method(*default_policies("mnist", 1))
     setup = make_setup(data, learner=learner, epochs=4, device="cpu")
+    assert method.filter, "a policy that keeps everything has no cost to measure"
     shares = []
     for seed in range(ROUNDS):
         train = data.train.sample(size, seed)

@@ -35,8 +35,9 @@ def mnist() -> None:
 
 def mnist_noisy() -> None:
     # Wrong labels want a lower rate, so the grid is centred lower for every method.
-    ours = default_policies("mnist-noisy", 3)
-    table("mnist-noisy", "mnist-noisy", ours, [*PEERS, "rho-loss"], epochs=4, lr=0.075)
+    run: dict[str, Any] = {"epochs": 2, "lr": 0.075}
+    ours = [policy("mnist-noisy", **run), policy("mnist-noisy", "es-fresh", signal="fresh", **run)]
+    table("mnist-noisy", "mnist-noisy", ours, [*PEERS, "rho-loss"], seeds=5, **run)
 
 
 def cifar10() -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import MOODS, cli, drop_easy, picture, refused
+from helpers import COLOURS, MOODS, cli, drop_easy, picture, refused
 from safetensors.torch import load_file
 
 from ndf import files
@@ -84,6 +84,20 @@ def test_a_result_is_replaced_only_on_request_and_only_by_a_finished_one(tmp_pat
     assert not torch.equal(load_file(tmp_path / "model.safetensors")["2.weight"], before)
 
 
+def test_a_policys_report_does_not_replace_a_page_of_that_name(tmp_path):
+    (tmp_path / "index.html").write_text("mine")
+    assert "index.html already exists" in refused("train-policy", "--out", tmp_path / "index")
+
+
+def test_predict_reads_only_the_test_split_of_a_folder_of_pictures(image_run, tmp_path):
+    for split in ("train", "test"):
+        for colour, name in enumerate(COLOURS):
+            (tmp_path / split / name).mkdir(parents=True)
+            picture(colour).save(tmp_path / split / name / "a.png")
+    result = as_json("predict", image_run[0], tmp_path)
+    assert len(result["predictions"]) == 3 and result["accuracy"] == 1
+
+
 def test_two_commands_cannot_share_a_folder(tmp_path):
     with files.claim(tmp_path):
         assert "another ndf command" in refused("apply-policy", "--policy", "uniform", "--out", tmp_path)
@@ -137,6 +151,7 @@ def test_tensorboard_gets_the_curve(tmp_path):
         ("apply-policy --policy uniform --epochs nan", "--epochs must be a positive"),
         ("apply-policy --policy uniform --epochs two", "'two' is not a valid"),
         ("apply-policy --policy uniform --batch-size 5000", "more than the 1,347"),
+        ("apply-policy --policy uniform --batch-size 1", "at least 2"),
         ("apply-policy --policy uniform --label-noise 30", "from 0 to 1"),
         ("apply-policy --policy uniform --labels missing.csv:x", "cannot read missing.csv"),
         ("apply-policy --policy uniform --learner lstm", "reads texts"),

@@ -25,10 +25,27 @@ def one_tuning_seed(monkeypatch):
     monkeypatch.setattr(strict, "MOST_TUNING_SEEDS", 1)
 
 
+def scripted_runs(monkeypatch, accuracy):
+    """Replace training by `accuracy(job)`; None diverges."""
+
+    def run_job(splits, job):
+        cost, reached = job.setup.recipe.epochs, accuracy(job)
+        end = {
+            "test_accuracy": reached,
+            "train_seconds": cost,
+            "examples_trained": cost,
+            "examples_scored": 0,
+        }
+        return {"diverged": reached is None, "curve": [] if reached is None else [end], "selection": None}
+
+    monkeypatch.setattr(runner, "run_job", run_job)
+
+
 @pytest.fixture
 def jobs(monkeypatch):
     """Every job that is really run."""
     made, run_job = [], runner.run_job
+    monkeypatch.setattr(strict, "MOST_SHIFTS", 0)
     monkeypatch.setattr(runner, "run_job", lambda splits, job: made.append(job) or run_job(splits, job))
     monkeypatch.setattr("ndf.comparison.compare.write_comparison_report", lambda *_: None)
     return made
@@ -41,7 +58,7 @@ def jobs(monkeypatch):
         (0.85, (10 * 2**0.5,) * 2),
         (0.90, (20, 20)),
         (0.93, (20 * 2**0.75,) * 2),  # the first crossing, not the later one
-        (0.95, (80, math.inf)),
+        (0.95, (40, math.inf)),
         (0.50, (0, 10)),
     ],
 )
@@ -121,6 +138,40 @@ def test_uniform_against_itself_on_other_seeds_is_no_measurable_gain(digits):
     assert verdicts.count("no measurable gain") >= 13, verdicts  # a 95% interval may miss now and then
 
 
+def test_a_policy_gets_no_credit_for_what_a_shorter_plain_run_does(digits, monkeypatch):
+    def accuracy(job):  # uniform memorises wrong labels, so it is best when short
+        return (
+            0.9 + job.seed / 1000
+            if job.method.name != "uniform"
+            else {1: 0.91, 2: 0.85}.get(job.setup.recipe.epochs, 0.7)
+        )
+
+    scripted_runs(monkeypatch, accuracy)
+    result = ndf.compare(digits, "hardest", **{**QUICK, "epochs": 4})
+    assert [control["epochs"] for control in result["control"]][:3] == [1, 2, 4]
+    assert result["rows"][1]["verdict"] == "slower"
+
+
+def test_the_grid_follows_the_control_and_a_diverging_rate_is_passed_over(digits, monkeypatch):
+    def accuracy(job):
+        lr = job.setup.recipe.lr
+        if job.method.name == "hardest" and lr == 0.25 and job.seed == 1:
+            return None
+        return 0.9 - 0.1 * abs(math.log2(lr / 0.25)) - lr / 100
+
+    scripted_runs(monkeypatch, accuracy)
+    result = ndf.compare(digits, "hardest", lr=1, **QUICK)
+    assert result["lr_grid"] == [0.125, 0.25, 0.5] and [row["lr"] for row in result["rows"]] == [0.25, 0.125]
+
+
+def test_a_folder_of_other_things_is_left_alone(digits, tmp_path):
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(ndf.NdfError, match="holds no comparison"):
+        ndf.compare(digits, "hardest", tmp_path, **QUICK)
+    assert (tmp_path / "results.csv").read_text() == "mine"
+
+
 def test_every_method_gets_the_same_grid_and_seeds_and_its_best_rate(digits, jobs):
     result = ndf.compare(digits, ["sequential", "hardest"], **QUICK)
     for row in result["rows"] + result["control"]:
@@ -159,7 +210,7 @@ def test_an_interrupted_comparison_continues_where_it_stopped(digits, jobs, tmp_
     with pytest.raises(KeyboardInterrupt):
         ndf.compare(digits, "infobatch", tmp_path, progress=Interrupt(), **QUICK)
     resumed = ndf.compare(digits, "infobatch", tmp_path, progress=Listen(), **QUICK)
-    assert said[0].startswith("6 runs to make") and len(jobs) == len(list((tmp_path / "runs").iterdir()))
+    assert said[0].startswith("11 runs to make") and len(jobs) == len(list((tmp_path / "ndf-runs").iterdir()))
     jobs.clear()
     assert ndf.compare(digits, "infobatch", tmp_path, **QUICK) == resumed and not jobs
     whole = ndf.compare(digits, "infobatch", **QUICK)

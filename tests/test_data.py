@@ -67,9 +67,9 @@ def test_a_built_in_name_is_looked_for_locally_then_on_the_hub(image_folder, tmp
     shutil.copytree(image_folder, tmp_path / "mnist")
     assert sources.find("MNIST").place == tmp_path / "mnist"
 
-    asked, load = [], datasets.load_dataset
+    asked, load = [], datasets.load_dataset_builder
     monkeypatch.setattr(
-        datasets, "load_dataset", lambda name, **k: asked.append(name) or load(str(image_folder), **k)
+        datasets, "load_dataset_builder", lambda name, **k: asked.append(name) or load(str(image_folder), **k)
     )
     assert len(ndf.load_data("cifar10").train) == len(ndf.load_data("someone/colours").train) == 150
     assert asked == ["uoft-cs/cifar10", "someone/colours"]
@@ -88,6 +88,12 @@ def test_unusable_data_is_refused_with_the_cause(tmp_path, columns, message):
     write_split(tmp_path, "train", columns)
     with pytest.raises(ndf.NdfError, match=message):
         ndf.load_data(tmp_path)
+
+
+def test_csv_words_that_look_like_missing_values_stay_words(tmp_path):
+    (tmp_path / "train.csv").write_text("text,label\nnull,None\nNA,some\n")
+    data = ndf.load_data(tmp_path)
+    assert data.classes == ("None", "some") and data.encoder.vocabulary == ["null", "na"]
 
 
 def test_splits_agree_on_class_numbers(tmp_path):

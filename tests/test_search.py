@@ -102,9 +102,10 @@ def test_each_algorithm_learns_to_drop_planted_bad_examples(algorithm):
     assert rate[0] < 0.4 * rate[1], rate
 
 
-def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform():
+def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform(tmp_path):
     noisy = ndf.load_data("digits", label_noise=0.3)
-    policy = ndf.train_policy(noisy, episodes=64, workers=1, device="cpu")
+    policy = ndf.train_policy(noisy, tmp_path / "p", episodes=64, workers=1, device="cpu")
+    assert "Most dropped" in (tmp_path / "p.html").read_text()
     assert policy.about["trial"]["beats_uniform"]
     ours, uniform = (
         sum(ndf.apply_policy(noisy, method, seed=seed, device="cpu")["test_accuracy"] for seed in range(3))

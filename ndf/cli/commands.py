@@ -60,12 +60,13 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
     The learner's options describe the run that the policy is for.
     """
     from ndf.cli.display import progress_bars, show
+    from ndf.report.pages import policy_report
     from ndf.report.tables import duration
     from ndf.selection.policy_file import metadata
 
     with progress_bars() as progress:
         policy = ndf.train_policy(options.load(settings), out, progress=progress, **settings)
-    saved = f"Saved {out} after {duration(policy.about['seconds'])}. Report: {out}.html"
+    saved = f"Saved {out} after {duration(policy.about['seconds'])}. Report: {policy_report(out)}"
     show(as_json, {"out": str(out), **metadata(policy)}, policy.about["finding"], saved)
 
 

@@ -24,7 +24,8 @@ from ndf.training.stage_two import PolicySpec, resolve
 from ndf.training.workers import worker_count
 
 RECIPES = {"strict": "tuned", "paper": "paper"}
-RUNS, RESULTS = "runs", "results.json"
+RESULTS = "results.json"
+RUNS = "ndf-runs"  # also marks a folder as ours to write in, so it must not be a name that others use
 
 
 def compare(

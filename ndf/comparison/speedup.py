@@ -17,7 +17,7 @@ def cost_to_reach(curve: Curve, accuracy: float) -> tuple[float, float]:
 
     Between two budgets they are equal, and interpolated in log cost: accuracy flattens as cost grows, so
     a straight line in plain cost would flatter whoever is compared with the control. Outside the budgets
-    that were run, only one bound is known.
+    that were run, only one bound is known; past the control's best budget, longer runs earn no credit.
     """
     if accuracy < curve[0][1] - ROUNDING:
         return 0.0, curve[0][0]
@@ -27,7 +27,7 @@ def cost_to_reach(curve: Curve, accuracy: float) -> tuple[float, float]:
         if accuracy <= above + ROUNDING:
             cost = cheap * (dear / cheap) ** min(1, (accuracy - below) / (above - below))
             return cost, cost
-    return curve[-1][0], math.inf
+    return max(curve, key=lambda point: point[1])[0], math.inf
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class SpeedUp:
     value: float | None  # None when the accuracy is outside the control's range
     low: float  # the 95% interval
     high: float
-    above: float | None = None  # without a value: the control never gets there, having spent this multiple
+    above: float | None = None  # without a value: the control never gets there, and is best at this multiple
     below: float | None = None  # or it is already there at its cheapest budget, which is this multiple
 
 
@@ -56,10 +56,13 @@ def paired_gap(ours: Sequence[float], control: Sequence[float]) -> tuple[float, 
     return mean_and_margin([a - b for a, b in zip(ours, control, strict=True)])
 
 
-def timing_factor(ours: Sequence[float], control: Sequence[float]) -> float:
-    """How far, as a factor, the ratio of two methods' times may be off."""
+def timing_factor(ours: Sequence[float], control: Sequence[float], pace: Sequence[float]) -> float:
+    """How far, as a factor, a ratio of times may be off: between seeds, or through the machine's drift.
+
+    `pace` is the control's time for one example at each budget, which a steady machine would keep equal.
+    """
     margin = paired_gap([math.log(t) for t in ours], [math.log(t) for t in control])[1]
-    return math.exp(min(margin, 100))
+    return max(math.exp(min(margin, 100)), max(pace) / min(pace))
 
 
 def reuses_to_repay(stage_one_seconds: float, seconds: Sequence[float], clock: SpeedUp) -> int | None:

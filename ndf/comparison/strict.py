@@ -14,6 +14,7 @@ from ndf.selection.methods import UNIFORM, Method
 from ndf.stats import mean_and_margin
 
 LR_GRID = (1.0, 0.5, 2.0)  # times the recipe's rate; a tie goes to the earlier
+MOST_SHIFTS = 3  # of the whole grid, towards the control's best rate
 TUNING_READS = 2000  # small data is tuned on several held-out parts, to read about this many examples
 MOST_TUNING_SEEDS = 8
 SHORTER = (0.5, 0.25)  # the control's budgets, as multiples of the methods'
@@ -38,9 +39,8 @@ class Strict(Protocol):
         repeats = min(MOST_TUNING_SEEDS, math.ceil(TUNING_READS / held_out_size(len(runner.data.train))))
         self.tuning_seeds = [~repeat for repeat in range(repeats)]  # negative, so never a test seed
         self.more_runs = (
-            f"While a policy's accuracy is outside uniform's, uniform runs at another budget "
-            f"({SHORTER[-1]:g}× to {max([1, *self.longer]):g}×): "
-            f"{len(LR_GRID) * repeats + len(seeds)} more runs each."
+            f"Uniform may need other budgets ({SHORTER[-1]:g}× to {max([1, *self.longer]):g}×) "
+            f"to span the policies' accuracies: {len(LR_GRID) * repeats + len(seeds)} more runs each."
         )
 
     def _jobs(self, entry: Entry, lrs: Sequence[float], seeds: Sequence[int], tuning: bool) -> list[Job]:
@@ -58,45 +58,77 @@ class Strict(Protocol):
         return [{"lr": lr, "accuracy": _accuracy([*map(self.runner.kept, jobs[lr])])} for lr in jobs]
 
     def _test_jobs(self, entry: Entry) -> list[Job]:
-        best = max(self._tried(entry), key=lambda tried: tried["accuracy"] or 0)
-        return self._jobs(entry, [best["lr"]], self.seeds, False)
+        """At the best rate on held-out data, passing over any that has diverged on one of the seeds."""
+        ranked = sorted(self._tried(entry), key=lambda tried: -(tried["accuracy"] or 0))
+        for tried in ranked:
+            jobs = self._jobs(entry, [tried["lr"]], self.seeds, False)
+            if not any(run and run["diverged"] for run in map(self.runner.kept, jobs)):
+                break
+        return jobs
+
+    def _centre_grid(self) -> None:
+        """Move everyone's grid while the control does clearly best at its edge."""
+        control = (UNIFORM, 1.0)
+        reads = len(self.tuning_seeds) * held_out_size(len(self.runner.data.train))
+        for _ in range(MOST_SHIFTS):
+            self.runner.run(self.tuning_jobs(control), f"Tuning uniform around {self.grid[0]:g}")
+            scores = [tried["accuracy"] or 0 for tried in self._tried(control)]
+            best = max(scores)
+            if best - scores[0] <= math.sqrt(best * (1 - best) / reads):  # within a standard error
+                return
+            self.grid = [self.grid[scores.index(best)] * factor for factor in LR_GRID]
 
     def plan(self) -> list[Job]:
-        entries = [(method, 1.0) for method in self.methods]
+        entries = [*((method, 1.0) for method in self.methods), (UNIFORM, SHORTER[0])]
         jobs = [job for entry in entries for job in self.tuning_jobs(entry) + self._test_jobs(entry)]
         return list({self.runner.key(job): job for job in jobs if not self.runner.kept(job)}.values())
 
-    def arms(self, methods: Sequence[Method], multiple: float = 1.0) -> list[Arm]:
-        entries = [(method, multiple) for method in methods]
-        budget = f"{self.setup.recipe.epochs * multiple:g} epochs"
-        self.runner.run([job for entry in entries for job in self.tuning_jobs(entry)], f"Tuning at {budget}")
-        self.runner.run([job for entry in entries for job in self._test_jobs(entry)], f"Runs at {budget}")
+    def arms(self, methods: Sequence[Method]) -> list[Arm]:
+        return self._arms([(method, 1.0) for method in methods])
+
+    def _arms(self, entries: Sequence[Entry]) -> list[Arm]:
+        budgets = " and ".join(
+            sorted({f"{self.setup.recipe.epochs * multiple:g}" for _, multiple in entries})
+        )
+        retries = [(self._test_jobs, "Runs")] * len(LR_GRID)  # a repeat has work only after a divergence
+        for jobs, task in [(self.tuning_jobs, "Tuning"), *retries]:
+            self.runner.run([job for entry in entries for job in jobs(entry)], f"{task} at {budgets} epochs")
         arms = []
         for entry in entries:
-            jobs = self._test_jobs(entry)
-            recipe = jobs[0].setup.recipe
-            arms.append(
-                Arm(entry[0], recipe.epochs, recipe.lr, self.runner.run(jobs, ""), self._tried(entry))
-            )
+            tested = self._test_jobs(entry)
+            recipe, runs = tested[0].setup.recipe, self.runner.run(tested, "")
+            arms.append(Arm(entry[0], recipe.epochs, recipe.lr, runs, self._tried(entry)))
         return arms
 
-    def _sound(self, control: Arm) -> Arm:
-        if control.diverged:
-            raise Diverged(f"uniform diverged at its tuned rate, {control.lr:g}; try a lower --lr")
-        return control
+    def _controls(self, same: Arm, accuracies: Sequence[float]) -> list[Arm]:
+        """Uniform at more and more budgets, cheapest first, until it spans `accuracies`.
+
+        It also gets shorter for as long as its shortest run is its best, which happens with wrong labels.
+        """
+        controls, longer, shorter = [same], list(self.longer), list(SHORTER)
+        while True:
+            for control in controls:
+                if control.diverged:
+                    raise Diverged(
+                        f"uniform diverged at every rate tried; try an --lr below {min(self.grid):g}"
+                    )
+            reached = [control.mean("test_accuracy") for control in controls]
+            wanted = (
+                (longer, max(accuracies) > max(reached)),
+                (shorter, min(accuracies) < reached[0] or reached[0] == max(reached)),
+            )
+            entries = [(UNIFORM, multiples.pop(0)) for multiples, needed in wanted if multiples and needed]
+            if not entries:
+                return controls
+            controls = sorted(controls + self._arms(entries), key=lambda control: control.epochs)
 
     def result(self) -> dict[str, Any]:
-        arms = self.all_arms()
-        same = self._sound(arms[0])
-        accuracies = [arm.mean("test_accuracy") for arm in arms if not arm.diverged]
-        controls = [same]
-        for multiple in self.longer:
-            if max(accuracies) > max(control.mean("test_accuracy") for control in controls):
-                controls.append(self._sound(*self.arms([UNIFORM], multiple)))
-        for multiple in SHORTER:
-            if min(accuracies) < controls[0].mean("test_accuracy"):
-                controls.insert(0, self._sound(*self.arms([UNIFORM], multiple)))
-        rows = [_figures(same) | {"verdict": "control"}, *(standing(arm, same, controls) for arm in arms[1:])]
+        self._centre_grid()
+        same, *arms = self.all_arms()
+        controls = self._controls(
+            same, [arm.mean("test_accuracy") for arm in (same, *arms) if not arm.diverged]
+        )
+        rows = [_figures(same) | {"verdict": "control"}, *(standing(arm, same, controls) for arm in arms)]
         return {
             "lr_grid": sorted(self.grid),
             "rows": rows,
@@ -133,9 +165,11 @@ def standing(arm: Arm, same: Arm, controls: Sequence[Arm]) -> dict[str, Any]:
         return speedup.speed_up(curve, row["accuracy"], margin, row[cost], factor)
 
     seconds = arm.final("train_seconds")
-    clock = in_terms_of("train_seconds", speedup.timing_factor(seconds, same.final("train_seconds")))
+    pace = [control.mean("train_seconds") / control.mean("examples_trained") for control in controls]
+    clock = in_terms_of("train_seconds", speedup.timing_factor(seconds, same.final("train_seconds"), pace))
     examples = in_terms_of("examples_trained")
-    spent = row["stage_one_seconds"]
+    verdict = speedup.verdict(clock, examples, gap_to_best)
+    spent = row["stage_one_seconds"] if verdict in ("faster", "more accurate") else None
     return row | {
         "gap": gap,
         "gap_margin": _finite(margin),
@@ -143,5 +177,5 @@ def standing(arm: Arm, same: Arm, controls: Sequence[Arm]) -> dict[str, Any]:
         "speedup_clock": {name: _finite(value) for name, value in asdict(clock).items()},
         "speedup_examples": {name: _finite(value) for name, value in asdict(examples).items()},
         "reuses_to_repay": spent and speedup.reuses_to_repay(spent, seconds, clock),
-        "verdict": speedup.verdict(clock, examples, gap_to_best),
+        "verdict": verdict,
     }

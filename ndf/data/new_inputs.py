@@ -14,7 +14,8 @@ def read_inputs(name: str | Path, kind: str) -> tuple[Sequence[str | int], Raw]:
     """Each input's name (a file, a line number or a row), and the inputs."""
     path = Path(name).expanduser()
     built_in = isinstance(name, str) and name.lower() in (sources.DIGITS, *sources.HUB_IDS)
-    if kind == "image" and not built_in and (images := _image_files(path)):
+    has_splits = (path / "train").is_dir() and (path / "test").is_dir()
+    if kind == "image" and not built_in and not has_splits and (images := _image_files(path)):
         return [str(image) for image in images], Raw(kind, images, [], [])
     if kind == "text" and not built_in and path.is_file():
         lines = _lines(path)

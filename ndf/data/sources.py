@@ -85,8 +85,11 @@ def _read_dataset(place: str, split: str) -> Raw:
     datasets.disable_progress_bars()
     datasets.logging.set_verbosity(datasets.logging.CRITICAL)
     try:
+        builder = datasets.load_dataset_builder(place)
+        if builder.name == "csv":  # or the texts "NA" and "null" would go missing
+            builder.config.keep_default_na, builder.config.na_values = False, [""]
         # Streaming opens this split's files alone, and leaves no second copy beside our cache.
-        stream = datasets.load_dataset(place, split=split, streaming=True)
+        stream = builder.as_streaming_dataset(split)
         table = pa.concat_tables(stream.with_format("arrow").iter(batch_size=10_000))
     except Exception as error:  # the library raises many unrelated types for bad files and networks
         hint = "" if Path(place).is_dir() else " (to work offline, put its files in a folder under $NDF_DATA)"

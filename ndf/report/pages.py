@@ -38,7 +38,9 @@ def _policy_plots(page: Page, policy: Policy) -> None:
 
 def _example(data: Data, entry: Record) -> Example:
     row = entry["row"]
-    caption = f"{data.classes[data.train.labels[row]]}\nrow {row}\nkept {entry['kept']} of {entry['offered']}"
+    caption = (
+        f"label {data.classes[data.train.labels[row]]}\nrow {row}\nkept {entry['kept']} of {entry['offered']}"
+    )
     shown = data.encoder.show(data.train.inputs[row])
     if isinstance(shown, str):
         return Example(caption.replace("\n", ", "), text=shown[:EXCERPT] + "…" * (len(shown) > EXCERPT))
@@ -57,11 +59,14 @@ def _selection_section(page: Page, data: Data, method: Method, selection: Record
             section.galleries[title] = [_example(data, entry) for entry in selection[name]]
 
 
-def write_policy_report(path: Path, policy: Policy) -> None:
+def policy_report(path: Path) -> Path:
+    return Path(f"{path}.html")
+
+
+def write_policy_report(path: Path, data: Data, policy: Policy, selection: Record | None) -> None:
     about = policy.about
     page = Page(f"Stage one on {tables.data_name(about['data'])}", about["finding"], Path(f"{path}.plots"))
-    page.section("The search, and what the saved policy keeps")
-    _policy_plots(page, policy)
+    _selection_section(page, data, Method("the policy", policy), selection)
     page.section(
         "The final trial", "The full learner on the subset. Bands run from the lowest seed to the highest."
     )
@@ -73,7 +78,7 @@ def write_policy_report(path: Path, policy: Policy) -> None:
     }
     _accuracy_plots(page, curves, "dev accuracy, %")
     page.section("Policy").tables.append(tables.policy_facts(metadata(policy)))
-    page.write(Path(f"{path}.html"))
+    page.write(policy_report(path))
 
 
 def run_summary(result: Record) -> str:

@@ -29,9 +29,14 @@ def _points(value: float, margin: float | None, sign: str = "") -> str:
     return f"{100 * value:{sign}.2f}" + ("" if margin is None else f" ± {100 * margin:.2f}")
 
 
-def _times(speed: Row, interval: bool = True) -> str:
+def _times(row: Row, figure: str, interval: bool = True) -> str:
+    speed = row[figure]
+    if row["verdict"] == "more accurate":
+        return "uniform never gets there"
     if speed["value"] is None:
-        return f"over {speed['above']:.2f}×" if speed["above"] else f"under {speed['below']:.2f}×"
+        return (
+            f"{speed['above']:.2f}× to uniform's best" if speed["above"] else f"under {speed['below']:.2f}×"
+        )
     low, high = (
         f"{speed['low']:.2f}" if speed["low"] else "?",
         f"{speed['high']:.2f}" if speed["high"] else "?",
@@ -47,7 +52,7 @@ def _stage_one(row: Row) -> str:
     spent, reuses = duration(row["stage_one_seconds"]), row.get("reuses_to_repay")
     if "reuses_to_repay" not in row:
         return spent
-    return f"{spent}, repaid in {reuses:,} runs" if reuses else f"{spent}, never repaid"
+    return f"{spent}, repaid in {reuses:,} runs" if reuses else f"{spent}, no saving shown"
 
 
 def _name(row: Row) -> str:
@@ -71,8 +76,8 @@ _STRICT: list[Column] = [
     _ACCURACY,
     ("against uniform", "gap", lambda r: _points(r["gap"], r["gap_margin"], "+")),
     _TIME,
-    ("speed-up, clock", "speedup_clock", lambda r: _times(r["speedup_clock"])),
-    ("speed-up, examples", "speedup_examples", lambda r: _times(r["speedup_examples"], interval=False)),
+    ("speed-up, clock", "speedup_clock", lambda r: _times(r, "speedup_clock")),
+    ("speed-up, examples", "speedup_examples", lambda r: _times(r, "speedup_examples", interval=False)),
     *_END,
 ]
 _CONTROL: list[Column] = [("epochs", "epochs", lambda r: f"{r['epochs']:g}"), _RATE, _ACCURACY, _TIME]
@@ -127,12 +132,12 @@ def _reason(row: Row, result: Row) -> str:
         return f" It used {examples:.0%} of uniform's examples and {time:.0%} of its time."
     if "speedup_clock" not in row:
         return ""
-    if row["speedup_clock"]["above"]:
+    if row["verdict"] == "more accurate":
         return (
             f" Uniform never gets there in up to {result['control'][-1]['epochs']:g} epochs; "
             f"its best is {100 * row['gap_to_best_control']:.2f} points lower."
         )
-    return f" Its speed-up on the clock is {_times(row['speedup_clock'])}."
+    return f" Its speed-up on the clock is {_times(row, 'speedup_clock')}."
 
 
 def verdict(result: Row) -> str:

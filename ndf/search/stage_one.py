@@ -2,25 +2,31 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from statistics import fmean
+from typing import Any
+
+from torch import Tensor
 
 from ndf import __version__, files, seeds
-from ndf.data.dataset import Data
+from ndf.data.dataset import Data, Split
 from ndf.data.loading import as_data
 from ndf.errors import Diverged, NdfError, choose, require_positive
 from ndf.progress import SILENT, Progress
-from ndf.report.pages import write_policy_report
+from ndf.report.pages import policy_report, write_policy_report
 from ndf.search import es, reinforce
 from ndf.search.episodes import Arena, Rules, Trial, train_size
 from ndf.search.rewards import REWARDS
 from ndf.search.trial import finding, try_candidates
+from ndf.selection.methods import Method
 from ndf.selection.policy import FLOORS, Policy
 from ndf.selection.policy_file import save_policy
 from ndf.training import tensorboard
-from ndf.training.setup import make_setup
+from ndf.training.runs import Run, renumber
+from ndf.training.setup import Setup, make_setup
 from ndf.training.workers import Workers, worker_count
 
 MIN_SUBSET = 32
@@ -96,12 +102,14 @@ def train_policy(
     with files.claim(path and path.parent, f".{path and path.name}.lock"):
         if path:
             files.refuse_existing(path, overwrite)
+            files.refuse_existing(policy_report(path), overwrite)
         start = time.perf_counter()
         progress.say(
             f"Learning a filter for {data.name} by {algorithm}: "
             f"{episodes} episodes of {setup.learner.name} on {size:,} examples."
         )
-        sample = data.train.sample(size, seeds.derive(seed, "subset")).to(real.device)
+        rows, _ = data.train.cut(size, seeds.derive(seed, "subset"))
+        sample = data.train.take(rows).to(real.device)
         with (
             tensorboard.scalars(Path(f"{path}.tensorboard") if path and log_to_tensorboard else None) as log,
             Workers(worker_count(workers, real.device, MOST_WORKERS), sample) as pool,
@@ -146,5 +154,18 @@ def train_policy(
         policy = replace(winner or Policy.keep_everything(signal), about=about)
         if path:
             save_policy(policy, path)
-            write_policy_report(path, policy)
+            write_policy_report(path, data, policy, _sample_run(setup, sample, rows, policy, seed))
     return policy
+
+
+def _sample_run(
+    setup: Setup, sample: Split, rows: Tensor, policy: Policy, seed: int
+) -> dict[str, Any] | None:
+    """What the policy keeps in one more run on the subset, for the report."""
+    if policy.keeps_everything:
+        return None
+    run = Run(setup, sample, Method("the policy", policy), seed)
+    with suppress(Diverged):
+        run.training.run_to(run.training.steps)
+    selection = run.selection()
+    return selection and renumber(selection, rows)

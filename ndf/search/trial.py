@@ -9,7 +9,7 @@ from ndf.search.episodes import Arena, Trial
 from ndf.selection.policy import Policy
 from ndf.stats import mean_and_margin
 
-CONFIDENCE = 0.8  # two-sided, so 90% that the gain is above zero
+CONFIDENCE = 0.9  # two-sided: 95% for each of two candidates, so at least 90% for the better one
 
 
 def try_candidates(

@@ -139,7 +139,7 @@ class Training:
         """Cross-fitted: a proxy trained on each half scores the other, so the learner keeps all its data."""
         order = torch.randperm(len(self.data), generator=seeds.generator(self.seed, "halves"))
         halves = order.to(self.setup.device).tensor_split(2)
-        setup = self.setup.proxy(len(halves[0]), "tuned")
+        setup = self.setup.reference(len(halves[0]))
         losses = torch.empty(len(self.data), device=setup.device)
         for seen, unseen in (halves, halves[::-1]):
             reference = Training(

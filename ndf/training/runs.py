@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch import Tensor
+
 from ndf.data.dataset import Split
 from ndf.selection.methods import Method
 from ndf.training.loop import Training
@@ -66,10 +68,14 @@ class Run:
         summary = training.selector.ledger.summary(
             training.data.labels, training.setup.task.classes, EXTREMES
         )
-        if self.rows is not None:
-            for example in summary["most_kept"] + summary["most_dropped"]:
-                example["row"] = int(self.rows[example["row"]])
-        return summary
+        return summary if self.rows is None else renumber(summary, self.rows)
+
+
+def renumber(selection: dict[str, Any], rows: Tensor) -> dict[str, Any]:
+    """From places in a subset to the `rows` that the subset was taken from."""
+    for example in selection["most_kept"] + selection["most_dropped"]:
+        example["row"] = int(rows[example["row"]])
+    return selection
 
 
 def drop_rates(selection: dict[str, Any] | None) -> tuple[float, ...]:

@@ -31,12 +31,17 @@ class Setup:
         given = {name: value for name, value in recipe.items() if value is not None}
         return replace(self, recipe=replace(self.recipe, **given))
 
-    def proxy(self, size: int, style: str | None = None) -> "Setup":
-        """The cheaper stand-in, for as many epochs over `size` examples."""
+    def reference(self, size: int, style: str = "tuned") -> "Setup":
+        """The cheaper stand-in with its own recipe, for as many epochs over `size` examples."""
         learner = self.learner.proxy or self.learner
-        style = style or self.style
-        recipe = _fitted(learner, style, self.task, size)
-        return replace(self, learner=learner, style=style, recipe=replace(recipe, epochs=self.recipe.epochs))
+        recipe = replace(_fitted(learner, style, self.task, size), epochs=self.recipe.epochs)
+        return replace(self, learner=learner, style=style, recipe=recipe)
+
+    def proxy(self, size: int) -> "Setup":
+        """The stand-in for episodes: its rate moves in proportion when the user moves this learner's."""
+        stand_in = self.reference(size, self.style)
+        usual = _fitted(self.learner, self.style, self.task, size).lr
+        return stand_in.changed(lr=stand_in.recipe.lr * (self.recipe.lr / usual))
 
     def describe(self) -> dict[str, Any]:
         return {"learner": self.learner.name, "recipe": self.style, **asdict(self.recipe)}
@@ -75,6 +80,8 @@ def make_setup(
     chosen = choose(LEARNERS, learner or default_learner(data, place), "learner")
     if chosen.reads != data.encoder.kind:
         raise NdfError(f"{chosen.name} reads {chosen.reads}s, but {data.name} holds {data.encoder.kind}s")
+    if batch_size == 1:
+        raise NdfError("--batch-size must be at least 2: batch norm and ranks within a batch need company")
     if batch_size and batch_size > len(data.train):
         raise NdfError(f"--batch-size {batch_size} is more than the {len(data.train):,} training examples")
     task = Task.of(data.train.inputs, data.encoder, len(data.classes))
