@@ -38,7 +38,7 @@ def policy(work: str, name: str = "es", **options: Any) -> Path:
     """Stage one, unless its policy is there already."""
     path = WORK / "policies" / work / f"{work}-{name}.safetensors"
     if not path.exists():
-        learned = ndf.train_policy(load(work), path, device="cpu", progress=Log(), **options)
+        learned = ndf.train_policy(load(work), out=path, device="cpu", progress=Log(), **options)
         print(f"{learned.about['finding']} ({learned.about['seconds']} s)", flush=True)
     return path
 

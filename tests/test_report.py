@@ -22,7 +22,7 @@ def browser():
 def reports(text_folder, image_folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("reports")
     quick = {"workers": 1, "epochs": 3, "device": "cpu"}
-    ndf.train_policy(text_folder, out / "policy", episodes=4, learner="bag", **quick)
+    ndf.train_policy(text_folder, out=out / "policy", episodes=4, learner="bag", **quick)
     ndf.apply_policy(image_folder, drop_easy(), out / "run", epochs=3)
     ndf.compare(
         text_folder, drop_easy(), out / "comparison", seeds=2, control_limit=1, learner="bag", **quick

@@ -104,7 +104,7 @@ def test_each_algorithm_learns_to_drop_planted_bad_examples(algorithm):
 
 def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform(tmp_path):
     noisy = ndf.load_data("digits", label_noise=0.3)
-    policy = ndf.train_policy(noisy, tmp_path / "p", episodes=64, workers=1, device="cpu")
+    policy = ndf.train_policy(noisy, out=tmp_path / "p", episodes=64, workers=1, device="cpu")
     assert "Most dropped" in (tmp_path / "p.html").read_text()
     assert policy.about["trial"]["beats_uniform"]
     ours, uniform = (
@@ -119,7 +119,7 @@ def test_a_harmful_candidate_is_never_saved(monkeypatch, tmp_path):
     keeps_the_wrong_labels = by_difficulty(9, 9, -9, -9, -9, -9, -9, signal="fresh")
     monkeypatch.setitem(ALGORITHMS, "es", Algorithm(lambda *_: [keeps_the_wrong_labels], "gain"))
     noisy = ndf.load_data("digits", label_noise=0.3)
-    ndf.train_policy(noisy, tmp_path / "p", signal="fresh", **{**QUICK, "subset": 800})
+    ndf.train_policy(noisy, out=tmp_path / "p", signal="fresh", **{**QUICK, "subset": 800})
     saved = ndf.load_policy(tmp_path / "p")
     assert saved.keeps_everything and "keeps everything" in saved.about["finding"]
     assert saved.about["trial"]["dev_accuracy"] < saved.about["trial"]["uniform_dev_accuracy"]
@@ -179,7 +179,7 @@ def test_a_diverging_episode_costs_only_itself(digits):
 
 def test_a_learner_that_always_diverges_saves_nothing(digits, tmp_path):
     with pytest.raises(ndf.Diverged, match="every episode"):
-        ndf.train_policy(digits, tmp_path / "p", lr=1e9, **QUICK)
+        ndf.train_policy(digits, out=tmp_path / "p", lr=1e9, **QUICK)
     assert not list(tmp_path.iterdir())
 
 

@@ -65,7 +65,7 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
     from ndf.selection.policy_file import metadata
 
     with progress_bars() as progress:
-        policy = ndf.train_policy(options.load(settings), out, progress=progress, **settings)
+        policy = ndf.train_policy(options.load(settings), out=out, progress=progress, **settings)
     saved = f"Saved {out} after {duration(policy.about['seconds'])}. Report: {policy_report(out)}"
     show(as_json, {"out": str(out), **metadata(policy)}, policy.about["finding"], saved)
 

@@ -22,5 +22,5 @@ def run_demo(
     shared: dict[str, Any] = {"seed": seed, "device": device, "workers": workers, "progress": progress}
     with TemporaryDirectory() as scratch:
         path = (out or Path(scratch)) / "learned.safetensors"
-        policy = train_policy(data, path, **shared)
+        policy = train_policy(data, out=path, **shared)
         return policy, compare(data, path, out and out / "comparison", seeds=SEEDS, control_limit=2, **shared)

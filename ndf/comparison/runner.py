@@ -65,7 +65,6 @@ class Runner:
         # Times are compared between runs, so the machine and its load are part of a run's name too.
         self.common = [__version__, *(split.fingerprint() for split in splits), self.hardware, workers]
         self.known: dict[str, Outcome] = {}
-        self.made = 0
 
     def key(self, job: Job) -> str:
         settings = {**job.setup.describe(), "epochs": job.setup.steps(len(self.data.train))}
@@ -96,7 +95,6 @@ class Runner:
                     **job.setup.describe(),
                 }
                 files.write(self.folder / f"{self.key(job)}.json", json.dumps({**about, **outcome}))
-            self.made += 1
             self.progress.update(task, done, len(todo))
         return [self.known[self.key(job)] for job in jobs]
 

@@ -50,7 +50,7 @@ TUNED = Recipe(
     optimizer="nesterov",
     lr=0.4,
     batch_size=128,
-    epochs=8,
+    epochs=12,
     weight_decay=5e-4,
     warmup=0.2,
     shift=2,
@@ -83,4 +83,5 @@ CONVNET = Learner(
     proxy=SMALL_CONVNET,
     episodes=96,
     subset=8000,
+    episode_epochs=8,
 )

@@ -1,5 +1,6 @@
 """What a learner is: a network, and the recipes that train it."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -73,6 +74,7 @@ class Learner:
     episodes: int = 192  # stage one's defaults for this learner
     subset: int = 20_000
     trial_pairs: int = 6
+    episode_epochs: float = math.inf  # caps the default length of an episode, where a full one is slow
 
     def build(self, task: Task, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):

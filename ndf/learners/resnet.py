@@ -51,6 +51,7 @@ RESNET32 = Learner(
     proxy=SMALL_CONVNET,
     episodes=96,
     subset=8000,
+    episode_epochs=8,
 )
 RESNET18 = Learner(
     name="resnet18",
@@ -61,4 +62,5 @@ RESNET18 = Learner(
     proxy=SMALL_CONVNET,
     episodes=96,
     subset=8000,
+    episode_epochs=8,
 )

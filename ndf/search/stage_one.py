@@ -47,8 +47,8 @@ ALGORITHMS = {"es": Algorithm(es.search, "gain"), "reinforce": Algorithm(reinfor
 
 def train_policy(
     data: Data | str | Path,
-    out: str | Path | None = None,
     *,
+    out: str | Path | None = None,
     algorithm: str = "es",
     signal: str = "remembered",
     episodes: int | None = None,
@@ -90,6 +90,7 @@ def train_policy(
     real = make_setup(
         data, learner=learner, recipe=recipe, epochs=epochs, lr=lr, batch_size=batch_size, device=device
     )
+    real = real.changed(epochs=epochs or min(real.recipe.epochs, real.learner.episode_epochs))
     episodes, size = episodes or real.learner.episodes, min(subset or real.learner.subset, len(data.train))
     if size < MIN_SUBSET:
         raise NdfError(f"stage one needs a subset of at least {MIN_SUBSET} examples, not {size}")

@@ -11,7 +11,7 @@ from torch import Tensor
 from ndf.selection.sieve import ranks
 
 DIFFICULTY_CENTRES = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995)  # probabilities of the label
-LOSS_SCALE = 10.0
+LOSS_CAP = 10.0
 
 
 @dataclass(kw_only=True)
@@ -91,7 +91,7 @@ FEATURES = {
     "dev_accuracy": Feature(lambda s: s.everywhere(s.dev_accuracy)),
     # Both:
     "probabilities": Feature(lambda s: s.probabilities, None, reads_classes=True),
-    "loss": Feature(lambda s: s.loss.clamp(max=LOSS_SCALE)),
+    "loss": Feature(lambda s: s.loss.clamp(max=LOSS_CAP)),
     "margin": Feature(_margin, reads_classes=True),
     "loss_rank": Feature(lambda s: ranks(s.loss, s.batch_size) / s.batch_size),
 }

@@ -33,7 +33,7 @@ class Memory:
         self.total_loss += loss.sum()
         self.trained += len(indices)
         self.visits.index_add_(0, indices, torch.ones_like(indices, dtype=torch.int32))
-        self.step.index_fill_(0, indices, (steps[0] + steps[-1]) // 2)
+        self.step.index_fill_(0, indices, (steps[0] + steps[-1]) // 2)  # near enough for an age in epochs
         # Batch by batch: one scatter with a repeated index would have no defined winner.
         for batch, batch_loss, output in zip(batches, loss.split(len(batches[0])), outputs, strict=True):
             self.loss.index_copy_(0, batch, batch_loss)

@@ -76,4 +76,4 @@ class Workers:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if self.pool:
-            self.pool.shutdown(kill_workers=True)
+            self.pool.shutdown(kill_workers=error is not None)
