@@ -98,11 +98,13 @@ def defaults() -> list[str]:
                     f"{settings['learner']}, {settings['epochs']:g} epochs",
                     settings["policy"] + ("" if "uniform" in measured else " (keeps everything)"),
                     f"{fmean(accuracies):.2f} ({min(accuracies):.2f} to {max(accuracies):.2f})",
-                    duration(fmean(run["train_seconds"] for run in runs)),
+                    spread([run["train_seconds"] for run in runs], ".1f"),
                 ]
             )
-    title = "`apply-policy` with default settings on both cores; mean and range over seeds 0 to 2"
-    table = Table(title, ["data", "learner", "policy", "test accuracy %", "time"], rows)
+    title = (
+        "`apply-policy` with default settings on both cores; mean accuracy and median time over seeds 0 to 2"
+    )
+    table = Table(title, ["data", "learner", "policy", "test accuracy %", "seconds"], rows)
     return [f"## Stage two by default\n\n{command('defaults')}.\n", markdown(table)]
 
 
@@ -130,7 +132,11 @@ def speed() -> list[str]:
         ],
     )
     head = f"## Speed\n\n{command('speed')}. {result['threads']} threads; median and range of three rounds.\n"
-    return [head, markdown(throughput), markdown(overhead)]
+    caveat = (
+        "That leaves out any slowing of the step itself, as through a colder cache. For whole runs, see the "
+        "times in the tables above: the MLP's are longer than this share alone would make them.\n"
+    )
+    return [head, markdown(throughput), markdown(overhead), caveat]
 
 
 def page() -> str:
