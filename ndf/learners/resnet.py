@@ -5,8 +5,8 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from ndf.learners.convnet import PAPER, SMALL_CONVNET, TUNED
-from ndf.learners.learner import Learner, Pixels, Task
+from ndf.learners.convnet import CONVNET, PAPER
+from ndf.learners.learner import Pixels, Task
 
 
 def _conv(before: int, after: int, size: int, stride: int = 1) -> nn.Sequential:
@@ -40,27 +40,16 @@ def resnet(task: Task, widths: tuple[int, ...], blocks: int) -> nn.Module:
     )
 
 
-RESNET_RECIPE = replace(TUNED, lr=0.2, epochs=30, shift=4)
-
-RESNET32 = Learner(
+# The ResNets share the convnet's proxy and its defaults for stage one.
+RESNET32 = replace(
+    CONVNET,
     name="resnet32",
-    reads="image",
     network=partial(resnet, widths=(16, 32, 64), blocks=5),
-    tuned=RESNET_RECIPE,
-    paper=PAPER,
-    proxy=SMALL_CONVNET,
-    episodes=96,
-    subset=8000,
-    episode_epochs=8,
+    tuned=replace(CONVNET.tuned, lr=0.2, epochs=30, shift=4),
 )
-RESNET18 = Learner(
+RESNET18 = replace(
+    RESNET32,
     name="resnet18",
-    reads="image",
     network=partial(resnet, widths=(64, 128, 256, 512), blocks=2),
-    tuned=RESNET_RECIPE,
     paper=replace(PAPER, epochs=205, weight_decay=5e-4, drops=()),  # Lee 2020: 80k steps at a fixed rate
-    proxy=SMALL_CONVNET,
-    episodes=96,
-    subset=8000,
-    episode_epochs=8,
 )
