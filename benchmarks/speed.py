@@ -117,7 +117,7 @@ def overhead(learner: str) -> dict[str, Any]:
     work, size = OVERHEAD[learner]
     data, method = load(work), find_method(*default_policies("mnist", 1))
     setup = make_setup(data, learner=learner, epochs=4, device="cpu")
-    assert method.filter, "a policy that keeps everything has no cost to measure"
+    assert method.learned, "a policy that keeps everything has no cost to measure"
     shares = []
     for seed in range(ROUNDS):
         train = data.train.sample(size, seed)

@@ -26,6 +26,8 @@ def write(path: Path, content: bytes | str) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:  # a full disk's error names no file, and any other names the partial one
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -42,17 +44,17 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def inert(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if formula else value
+
+
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def cell(value: Any) -> Any:
-        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if formula else value
-
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0])
-    writer.writerows(map(cell, row.values()) for row in rows)
+    writer.writerows(map(inert, row.values()) for row in rows)
     return text.getvalue()
 
 
@@ -83,7 +85,9 @@ def claim(folder: Path | None, lock_name: str = LOCK) -> Iterator[None]:
     except OSError as error:
         raise NdfError(f"cannot write to {folder}: {error.strerror}") from None
     try:
+        for left in folder.glob(".*.[0-9]*.partial") if lock_name == LOCK else ():  # by a killed command
+            left.unlink()
         yield
     finally:
-        lock.release()
         (folder / lock_name).unlink(missing_ok=True)
+        lock.release()

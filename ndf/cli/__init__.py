@@ -1,5 +1,8 @@
 """The command line: parse, call, print. Nothing here imports torch until a command runs."""
 
+import signal
+import sys
+import threading
 from typing import Any
 
 import click
@@ -9,10 +12,27 @@ from ndf.cli import commands
 from ndf.errors import NdfError, first_line
 
 
+RESUMES = {
+    "train-policy": " Add --resume to continue.",
+    "apply-policy": " Add --resume to continue.",
+    "compare": " Repeat the command to continue.",
+}
+
+
+def _stop(number: int, frame: Any) -> None:
+    raise KeyboardInterrupt(number)
+
+
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, _stop)
+            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt as stop:
+            click.echo(f"Stopped.{RESUMES.get(ctx.invoked_subcommand or '', '')}", err=True)
+            sys.exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
         except click.UsageError as error:
             error.ctx = None  # one line, without the usage above it
             raise

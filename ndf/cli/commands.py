@@ -10,7 +10,7 @@ from ndf.cli import options
 
 POLICY_HELP = (
     "A policy file, or a baseline: uniform, sequential, with-replacement, randdrop, self-paced, hardest, "
-    "infobatch, selective-backprop, rho-loss."
+    "infobatch, selective-backprop, rho-loss, online-order, online-order-featureless."
 )
 
 
@@ -35,7 +35,14 @@ def demo(as_json: bool, **settings: Any) -> None:
 
 @click.command("train-policy")
 @click.option("--out", metavar="FILE", type=Path, required=True, help="Where to save the policy.")
-@options.choice("--algorithm", "es", "reinforce", help="Paired search in weight space, or the paper's.")
+@options.choice(
+    "--mode",
+    "filter",
+    "order",
+    "reorder",
+    help="Keep or drop, choose what comes next, or only reorder each pass.",
+)
+@options.choice("--algorithm", "es", "reinforce", "actor-critic", "ppo", "q-learning", help="How to search.")
 @options.choice("--signal", "remembered", "fresh", help="The last training loss, or a new forward pass.")
 @click.option("--episodes", type=int, help="Search episodes.  [default: by the learner]")
 @click.option(
@@ -44,13 +51,20 @@ def demo(as_json: bool, **settings: Any) -> None:
 @click.option(
     "--discount", type=float, default=0.99, show_default=True, help="γ, from one dev check to the next."
 )
-@click.option("--reward", help="gain, accuracy or speed.  [default: gain for es, accuracy for reinforce]")
+@click.option(
+    "--reward",
+    help="gain, balanced (over classes), accuracy or speed.  [default: gain; accuracy for reinforce]",
+)
 @click.option("--target", type=float, help="The dev accuracy that --reward speed aims for.")
 @click.option("--checks", type=int, help="Dev checks in an episode.  [default: by the reward]")
 @click.option("--proxy/--no-proxy", default=True, help="Search with a cheaper learner, or with the real one.")
 @options.training
 @options.recipe
 @options.workers
+@click.option(
+    "--together", type=int, help="Episodes to train as one batch.  [default: 16 on a GPU, 1 on a CPU]"
+)
+@options.resume
 @options.overwrite
 @options.tensorboard
 @options.as_json
@@ -65,7 +79,9 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
     from ndf.selection.policy_file import metadata
 
     with progress_bars() as progress:
-        policy = ndf.train_policy(options.load(settings), out=out, progress=progress, **settings)
+        policy = ndf.train_policy(
+            options.load(settings), out=out, distributed=True, progress=progress, **settings
+        )
     saved = f"Saved {out} after {duration(policy.about['seconds'])}. Report: {policy_report(out)}"
     show(as_json, {"out": str(out), **metadata(policy)}, policy.about["finding"], saved)
 
@@ -75,6 +91,9 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
 @click.option("--out", metavar="DIR", type=Path, required=True, help="The run folder to write.")
 @options.training
 @options.recipe
+@click.option("--decay", is_flag=True, help="Decay the paper recipe's rate to zero, as the tuned one's is.")
+@click.option("--compile", is_flag=True, help="Use torch.compile, with CUDA graphs on one GPU.")
+@options.resume
 @options.overwrite
 @options.tensorboard
 @options.as_json
@@ -84,7 +103,9 @@ def apply_policy(as_json: bool, policy: str, out: Path, **settings: Any) -> None
     from ndf.report.pages import REPORT, run_summary
 
     with progress_bars() as progress:
-        result = ndf.apply_policy(options.load(settings), policy, out, progress=progress, **settings)
+        result = ndf.apply_policy(
+            options.load(settings), policy, out, distributed=True, progress=progress, **settings
+        )
     show(as_json, {**result, "out": str(out)}, run_summary(result), f"Report: {out / REPORT}")
 
 

@@ -1,6 +1,7 @@
 """Results on stdout, progress on stderr."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,9 +38,14 @@ class Bars(Progress):
             self.say(f"{task}: {done:,} of {total:,}")
 
 
+def _speaks() -> bool:
+    """Under torchrun, only the first rank does."""
+    return "MASTER_ADDR" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    console = Console(stderr=True)
+    console = Console(stderr=True, quiet=not _speaks())
     columns = (*progress.Progress.get_default_columns(), progress.TimeElapsedColumn())
     with progress.Progress(
         *columns, console=console, disable=not console.is_terminal, refresh_per_second=2
@@ -49,6 +55,8 @@ def progress_bars() -> Iterator[Progress]:
 
 def show(as_json: bool, record: Any, *parts: Table | str) -> None:
     """Print `record` for a program, or else `parts` for a person."""
+    if not _speaks():
+        return
     if as_json:
         click.echo(json.dumps(record, allow_nan=False))
         return

@@ -33,6 +33,7 @@ device = choice("--device", "auto", "cpu", "cuda", "mps", help="Where to run.")
 seed = click.option("--seed", type=int, default=0, show_default=True, help="Equal seeds give equal runs.")
 workers = click.option("--workers", type=int, help="Processes to use.  [default: one a core]")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing --out.")
+resume = click.option("--resume", is_flag=True, help="Continue what was interrupted at --out, if anything.")
 tensorboard = click.option(
     "--tensorboard", "log_to_tensorboard", is_flag=True, help="Also log to TensorBoard."
 )

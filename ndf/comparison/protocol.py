@@ -63,7 +63,10 @@ class Protocol:
 
     def all_arms(self) -> list[Arm]:
         """One for each method. A bare `randdrop` copies the first filtering policy's drop rates."""
-        leader = next((method.name for method in self.methods if method.filter), None)
+        leader = next(
+            (method.name for method in self.methods if method.learned and method.learned.mode == "filter"),
+            None,
+        )
         followers = [m for m in self.methods if leader and m.baseline == "randdrop" and not m.settings]
         arms = {arm.method.name: arm for arm in self.arms([m for m in self.methods if m not in followers])}
         if leader and followers:

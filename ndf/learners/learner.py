@@ -65,7 +65,7 @@ class Task:
 @dataclass(frozen=True, kw_only=True)
 class Learner:
     name: str
-    reads: Literal["image", "text"]
+    reads: Literal["image", "text", "table", "own"]
     network: Callable[[Task], nn.Module]  # from encoded inputs to logits
     tuned: Recipe
     paper: Recipe
@@ -75,10 +75,14 @@ class Learner:
     subset: int = 20_000
     trial_pairs: int = 6
     episode_epochs: float = math.inf  # caps the default length of an episode, where a full one is slow
+    stackable: bool = True  # vmap can train several copies at once
+    # For a user's own model:
+    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = None  # in place of the recipe's
+    gives_losses: bool = False  # the network returns each example's loss, and no logits
+    metric: Callable[[nn.Module, Tensor], float] | None = None  # of the network on inputs; higher is better
 
     def build(self, task: Task, seed: int) -> nn.Module:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seeds.derive(seed, "weights"))
+        with seeds.borrowed(seeds.derive(seed, "weights")):
             return self.network(task)
 
 

@@ -58,5 +58,6 @@ LSTM = Learner(
     paper=PAPER,
     proxy=BAG,
     episodes=128,
+    stackable=False,
 )
 LARGE_LSTM = replace(LSTM, name="lstm-large", network=partial(Lstm, embedding=256, hidden=512))

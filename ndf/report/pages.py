@@ -6,6 +6,7 @@ from typing import Any
 
 from ndf.data.dataset import Data
 from ndf.report import plots, tables
+from ndf.report.examples import Suspects
 from ndf.report.page import Example, Page, inline_picture
 from ndf.selection.describe import keep_table
 from ndf.selection.methods import Method
@@ -14,6 +15,7 @@ from ndf.selection.policy_file import metadata
 
 REPORT, PLOTS = "report.html", "plots"
 EXCERPT = 320
+MOST_SUSPECTS = 24
 COSTS = {"examples_trained": "examples trained", "train_seconds": "seconds"}
 
 Record = Mapping[str, Any]
@@ -30,16 +32,17 @@ def _accuracy_plots(page: Page, curves: Curves, y_name: str) -> None:
 
 
 def _policy_plots(page: Page, policy: Policy) -> None:
-    page.plot("Keep probability by difficulty and progress", plots.keep_chances, keep_table(policy))
+    what = "Keep probability" if policy.mode == "filter" else "Priority"
+    page.plot(f"{what} by difficulty and progress", plots.keep_chances, keep_table(policy))
     if policy.about.get("returns"):
         about = policy.about
         page.plot("Stage one: return by episode", plots.returns, about["returns"], about["uniform_returns"])
 
 
-def _example(data: Data, entry: Record) -> Example:
-    row = entry["row"]
+def _example(data: Data, row: int, remark: str) -> Example:
+    name = data.names()[row]
     caption = (
-        f"label {data.classes[data.train.labels[row]]}\nrow {row}\nkept {entry['kept']} of {entry['offered']}"
+        f"label {data.classes[data.train.labels[row]]}\n{'row ' * isinstance(name, int)}{name}\n{remark}"
     )
     shown = data.encoder.show(data.train.inputs[row])
     if isinstance(shown, str):
@@ -47,23 +50,38 @@ def _example(data: Data, entry: Record) -> Example:
     return Example(caption, image=inline_picture(shown))
 
 
-def _selection_section(page: Page, data: Data, method: Method, selection: Record | None) -> None:
+def _selection_section(page: Page, data: Data | None, method: Method, selection: Record | None) -> None:
     drops = bool(selection and selection["most_dropped"])
-    section = page.section(f"What {method.name} keeps", "" if drops else "It dropped nothing.")
+    note = "" if drops or data is None else "It dropped nothing."
+    if method.learned and method.learned.mode != "filter":
+        note = "An ordering draws from a pool of candidates: here, kept means drawn, and dropped means left for later."
+    section = page.section(f"What {method.name} keeps", note)
     if method.policy:
         _policy_plots(page, method.policy)
-    if selection and drops:
+    if data and selection and drops:
         page.plot("Drops by difficulty over time", plots.drops, selection)
         page.plot("Keep rate by class", plots.keep_by_class, selection, data.classes)
         for title, name in (("Most kept", "most_kept"), ("Most dropped", "most_dropped")):
-            section.galleries[title] = [_example(data, entry) for entry in selection[name]]
+            section.galleries[title] = [
+                _example(data, entry["row"], f"kept {entry['kept']} of {entry['offered']}")
+                for entry in selection[name]
+            ]
+
+
+def _suspects_section(page: Page, data: Data, suspects: Suspects) -> None:
+    doubted = int((suspects.scores > 0.5).sum())
+    note = f"Late in training, the learner preferred another class for {doubted:,} examples. examples.csv lists every example."
+    page.section("Suspect labels", note).galleries["Most suspect"] = [
+        _example(data, row, f"likelier {data.classes[suspects.rivals[row]]}, {suspects.scores[row]:.2f}")
+        for row in suspects.order()[: min(doubted, MOST_SUSPECTS)].tolist()
+    ]
 
 
 def policy_report(path: Path) -> Path:
     return Path(f"{path}.html")
 
 
-def write_policy_report(path: Path, data: Data, policy: Policy, selection: Record | None) -> None:
+def write_policy_report(path: Path, data: Data | None, policy: Policy, selection: Record | None) -> None:
     about = policy.about
     page = Page(f"Stage one on {tables.data_name(about['data'])}", about["finding"], Path(f"{path}.plots"))
     _selection_section(page, data, Method("the policy", policy), selection)
@@ -76,14 +94,14 @@ def write_policy_report(path: Path, data: Data, policy: Policy, selection: Recor
         ]
         for name, seeds in about["trial"]["curves"].items()
     }
-    _accuracy_plots(page, curves, "dev accuracy, %")
+    _accuracy_plots(page, curves, f"dev {about['trial']['measure']} × 100")
     page.section("Policy").tables.append(tables.policy_facts(metadata(policy)))
     page.write(policy_report(path))
 
 
 def run_summary(result: Record) -> str:
     return (
-        f"Test accuracy {result['test_accuracy']:.2%}, after {result['examples_trained']:,} examples trained "
+        f"Test accuracy {result['test_accuracy']:.2%} ({result['balanced_accuracy']:.2%} balanced), after {result['examples_trained']:,} examples trained "
         f"and {result['examples_scored']:,} scored in {tables.duration(result['train_seconds'])}."
     )
 
@@ -95,13 +113,22 @@ def write_run_report(
     result: Record,
     curve: Sequence[Record],
     selection: Record | None,
+    suspects: Suspects,
+    sampler: Sequence[Record],
 ) -> None:
     settings = result["settings"]
     title = f"{settings['learner']} on {tables.data_name(settings['data'])}, under {method.name}"
     page = Page(title, run_summary(result), folder / PLOTS)
     page.section("Training", "One seed. Points before the last read a fixed sample of the test split.")
     _accuracy_plots(page, {method.name: [curve]}, "test accuracy, %")
-    _selection_section(page, data, method, selection)
+    page.sections[-1].tables.append(tables.class_table(result["by_class"]))
+    if sampler:
+        page.section("The online sampler")
+        page.plot("Policy loss", plots.policy_loss, {method.name: [sampler]})
+        page.plot("How often examples are drawn", plots.draws, sampler)
+    else:
+        _selection_section(page, data, method, selection)
+    _suspects_section(page, data, suspects)
     page.section("Settings").tables.append(tables.facts("Settings", settings))
     page.write(folder / REPORT)
 

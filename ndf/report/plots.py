@@ -78,6 +78,34 @@ def keep_chances(axes: "Axes", keeps: Mapping[str, Any]) -> None:
     axes.set(xlabel="progress through the run", ylabel="p(label): easy below, hard above")
 
 
+def policy_loss(axes: "Axes", methods: Mapping[str, Sequence[Sequence[Mapping[str, Any]]]]) -> None:
+    """One line a seed."""
+    entries = {}
+    for (name, seeds), colour in zip(methods.items(), COLOURS, strict=False):
+        for updates in seeds:
+            steps, losses = zip(*((update["step"], update["policy_loss"]) for update in updates), strict=True)
+            (entries[name],) = axes.plot(steps, losses, color=colour, marker=".", linewidth=1)
+    axes.set(xlabel="step", ylabel="policy loss")
+    _legend(axes, entries)
+
+
+def draws(axes: "Axes", updates: Sequence[Mapping[str, Any]]) -> None:
+    """In the first window between updates and in the last, beside independent uniform draws."""
+    from scipy.stats import poisson
+
+    entries = {}
+    for name, update, side in (("first", updates[0], 0), ("last", updates[-1], 1)):
+        counts = np.array(update["draws"])
+        times = np.arange(len(counts))
+        entries[f"{name} 100 steps"] = axes.bar(
+            times + 0.4 * side - 0.2, counts, 0.4, color=COLOURS[side], log=True
+        )
+    expected = counts.sum() * poisson.pmf(times, counts @ times / counts.sum())
+    (entries["uniform draws"],) = axes.plot(times, expected, "o", color=CONTROL_COLOUR)
+    axes.set(xlabel="times drawn", ylabel="examples", ylim=(0.5, None))
+    _legend(axes, entries)
+
+
 def drops(axes: "Axes", selection: Mapping[str, Any]) -> None:
     offered, kept = np.array(selection["by_difficulty"]).T  # each [bucket, phase]
     phases = offered.shape[1]

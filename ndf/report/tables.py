@@ -6,6 +6,7 @@ from typing import Any
 
 Row = Mapping[str, Any]
 NONE = "–"
+MOST_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -163,12 +164,23 @@ def flat_rows(result: Row) -> list[dict[str, Any]]:
 
 def keep_table(keeps: Row) -> Table:
     return Table(
-        "Chance of being kept, by difficulty and by progress through the run",
+        f"{keeps['meaning']}, by difficulty and by progress through the run",
         ["p(label)", *(f"at {progress:.0%}" for progress in keeps["progress"])],
         [
             [f"{p:g}", *(f"{chance:.0%}" for chance in row)]
             for p, row in zip(keeps["label_probability"], keeps["keep"], strict=True)
         ],
+    )
+
+
+def class_table(classes: Sequence[Row]) -> Table:
+    """Of many classes, the least accurate."""
+    cut = len(classes) > MOST_CLASSES
+    shown = sorted(classes, key=lambda row: row["accuracy"])[:MOST_CLASSES] if cut else classes
+    return Table(
+        "Test accuracy by class" + f", the lowest {MOST_CLASSES} of {len(classes):,}" * cut,
+        ["class", "examples", "accuracy"],
+        [[row["class"], f"{row['examples']:,}", f"{row['accuracy']:.1%}"] for row in shown],
     )
 
 

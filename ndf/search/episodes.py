@@ -1,28 +1,32 @@
 """An episode: a fresh learner, trained on part of the subset under one policy and scored on the rest."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from torch import Tensor
 
 from ndf.data.dataset import Split
 from ndf.errors import Diverged
 from ndf.search.rewards import REWARDS, discounted_returns
-from ndf.selection.baselines.plain import Uniform
-from ndf.selection.filter import Decisions, Filter
+from ndf.selection.methods import DEV_FOR_FEATURES, Method
+from ndf.selection.observer import Decisions
 from ndf.selection.policy import Policy
+from ndf.training.cohort import Cohort
 from ndf.training.loop import Training
-from ndf.training.runs import DEV_FOR_FEATURES
 from ndf.training.setup import Setup
-from ndf.training.workers import Workers
 
 DEV_SHARE = 0.5
 EARLY_DEV = 1000  # dev examples read at the checks before the last
 
-# Reduces an episode's decisions, grouped by the check that follows them, where they were made.
-Summarise = Callable[[Policy, list[list[Decisions]]], Tensor]
+
+class Recorder(Protocol):
+    """Reduces an episode's decisions to one tensor, in the process where they are made."""
+
+    def hear(self, decisions: Decisions, training: Training) -> None: ...
+
+    def summary(self) -> Tensor: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +49,7 @@ class Trial:
 
     policy: Policy | None  # None keeps everything
     seed: int
-    summarise: Summarise | None = None
+    recorder: Callable[[Policy, list[int]], Recorder] | None = None  # given the steps of the checks
     split: int | None = None  # a seed for the train/dev split, in place of the trial's own
 
 
@@ -66,50 +70,51 @@ def train_size(subset: int) -> int:
     return subset - round(subset * DEV_SHARE)
 
 
-def run_episode(subset: Split, job: tuple[Rules, Trial]) -> Episode:
-    rules, trial = job
-    split = trial.seed if trial.split is None else trial.split
-    train, dev = subset.hold_out(len(subset) - train_size(len(subset)), split)
-    early_dev = dev.sample(EARLY_DEV, split)
-    trace: list[Decisions] | None = [] if trial.summarise else None
-    training = Training(
-        rules.setup,
-        train,
-        partial(Filter, policy=trial.policy, trace=trace) if trial.policy else Uniform,
-        seed=trial.seed,
-        dev=dev.sample(DEV_FOR_FEATURES, split),
-    )
-    stops = training.stops(rules.checks)
-    accuracies, curve = [], []
-    try:
-        for stop in stops:
+class _Player:
+    def __init__(self, subset: Split, rules: Rules, trial: Trial) -> None:
+        split = trial.seed if trial.split is None else trial.split
+        train, self.dev = subset.hold_out(len(subset) - train_size(len(subset)), split)
+        self.rules, self.early_dev = rules, self.dev.sample(EARLY_DEV, split)
+        selector = partial(Method("", trial.policy), watch=self._hear if trial.recorder else None)
+        self.training = Training(
+            rules.setup, train, selector, seed=trial.seed, dev=self.dev.sample(DEV_FOR_FEATURES, split)
+        )
+        self.stops = self.training.stops(rules.checks)
+        self.recorder = trial.recorder(trial.policy, self.stops) if trial.recorder and trial.policy else None
+        self.accuracies: list[float] = []
+        self.curve: list[tuple[int, float, float]] = []
+        self.diverged = False
+
+    def _hear(self, decisions: Decisions) -> None:
+        assert self.recorder
+        self.recorder.hear(decisions, self.training)
+
+    def play_to(self, stop: int) -> None:
+        training, dev = self.training, self.dev if stop == self.stops[-1] else self.early_dev
+        try:
             training.run_to(stop)
-            accuracies.append(training.accuracy(dev if stop == stops[-1] else early_dev))
-            curve.append((training.trained, round(training.seconds, 3), round(accuracies[-1], 5)))
-    except Diverged:
-        return Episode([0.0] * len(stops), [0.0] * len(stops), [], diverged=True)
+            self.accuracies.append(training.accuracy(dev, REWARDS[self.rules.reward].balanced))
+            self.curve.append((training.trained, round(training.seconds, 3), round(self.accuracies[-1], 5)))
+        except Diverged:
+            self.diverged = True
 
-    summary = None
-    if trial.summarise and trial.policy:
-        groups: list[list[Decisions]] = [[] for _ in stops]
-        for decisions in trace or ():
-            groups[bisect_right(stops, decisions.step)].append(decisions)
-        summary = trial.summarise(trial.policy, groups)
-    return Episode(accuracies, rules.returns(accuracies), curve, summary)
+    def episode(self) -> Episode:
+        if self.diverged:
+            return Episode([0.0] * len(self.stops), [0.0] * len(self.stops), [], diverged=True)
+        summary = self.recorder.summary().cpu() if self.recorder else None
+        return Episode(self.accuracies, self.rules.returns(self.accuracies), self.curve, summary)
 
 
-class Arena:
-    """Runs trials on the workers and keeps each one's result, in order."""
-
-    def __init__(self, workers: Workers, rules: Rules, tick: Callable[[], None]) -> None:
-        self.workers, self.rules, self.tick = workers, rules, tick
-        self.played: list[Episode] = []
-
-    def play(self, trials: Sequence[Trial]) -> list[Episode]:
-        results = {}
-        for position, episode in self.workers.finished(run_episode, [(self.rules, t) for t in trials]):
-            results[position] = episode
-            self.tick()
-        episodes = [results[position] for position in range(len(trials))]
-        self.played += episodes
-        return episodes
+def run_episodes(subset: Split, job: tuple[Rules, Sequence[Trial]]) -> list[Episode]:
+    """Several trials train as one cohort."""
+    rules, trials = job
+    players = [_Player(subset, rules, trial) for trial in trials]
+    cohort = Cohort([player.training for player in players]) if len(players) > 1 else None
+    for stop in players[0].stops:
+        if cohort:
+            cohort.run_to(stop)
+        for place, player in enumerate(players):
+            player.diverged |= bool(cohort and cohort.diverged[place])
+            if not player.diverged:
+                player.play_to(stop)
+    return [player.episode() for player in players]

@@ -7,8 +7,8 @@ them all together. The two episodes of a pair differ only in the sign of that ch
 import torch
 
 from ndf import seeds
-from ndf.search.episodes import Arena, Trial
-from ndf.selection import features
+from ndf.search.arena import Arena
+from ndf.search.episodes import Trial
 from ndf.selection.policy import Policy
 
 SIGMA = 1.2
@@ -16,8 +16,7 @@ PAIRS = 8  # an update
 FIRST_STEP, LAST_STEP = 1.6, 0.8
 
 
-def search(arena: Arena, signal: str, episodes: int, seed: int) -> list[Policy]:
-    policy = Policy.blank(signal, features.PORTABLE, arena.rules.setup.task.classes)
+def search(arena: Arena, policy: Policy, episodes: int, seed: int) -> list[Policy]:
     random = seeds.generator(seed, "es")
     pairs = range(episodes // 2)
     path = [policy.weights]

@@ -34,9 +34,15 @@ class Reward:
     compute: Callable[[Sequence[float], float], list[float]]
     checks: int  # by default
     needs_target: bool = False
+    balanced: bool = False  # the accuracies are means over classes
 
 
-REWARDS = {"gain": Reward(gain, 4), "accuracy": Reward(accuracy, 8), "speed": Reward(speed, 16, True)}
+REWARDS = {
+    "gain": Reward(gain, 4),
+    "balanced": Reward(gain, 4, balanced=True),
+    "accuracy": Reward(accuracy, 8),
+    "speed": Reward(speed, 16, needs_target=True),
+}
 
 
 def discounted_returns(rewards: Sequence[float], discount: float) -> list[float]:

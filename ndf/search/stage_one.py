@@ -1,7 +1,6 @@
 """Stage one: learn a policy from episodes on a subset, check it, and save it."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -9,46 +8,58 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from ndf import __version__, files, seeds
+from ndf import __version__, checkpoints, files, seeds
 from ndf.data.dataset import Data, Split
 from ndf.data.loading import as_data
 from ndf.errors import Diverged, NdfError, choose, require_positive
 from ndf.progress import SILENT, Progress
+from ndf.ranks import joined, restarted
 from ndf.report.pages import policy_report, write_policy_report
-from ndf.search import es, reinforce
-from ndf.search.episodes import Arena, Rules, Trial, train_size
+from ndf.search import es
+from ndf.search.algorithms import ALGORITHMS
+from ndf.search.arena import Arena
+from ndf.search.episodes import Rules, Trial, train_size
+from ndf.search.journal import Journal, journal_folder
+from ndf.search.own_model import OwnModel, dressed
 from ndf.search.rewards import REWARDS
 from ndf.search.trial import finding, try_candidates
+from ndf.selection import features
+from ndf.selection.batches import Forward
 from ndf.selection.methods import Method
-from ndf.selection.policy import FLOORS, Policy
-from ndf.selection.policy_file import save_policy
+from ndf.selection.policy import FLOORS, MODES, Policy
+from ndf.selection.policy_file import load_policy, save_policy
 from ndf.training import tensorboard
 from ndf.training.runs import Run, renumber
 from ndf.training.setup import Setup, make_setup
 from ndf.training.workers import Workers, worker_count
 
 MIN_SUBSET = 32
-MOST_WORKERS = 2 * es.PAIRS
+MOST_AT_ONCE = 2 * es.PAIRS  # workers, or episodes in a cohort
 CONTROLS = 4  # keep-everything episodes, to stand beside the search's
 CANDIDATES = 2
 TARGET_AT = 0.6  # the `speed` reward's default target is the controls' accuracy this far through
 
 
 @dataclass(frozen=True)
-class Algorithm:
-    search: Callable[[Arena, str, int, int], list[Policy]]  # (arena, signal, episodes, seed) to candidates
-    reward: str
+class Problem:
+    """What a policy is learned for, and on."""
 
-
-ALGORITHMS = {"es": Algorithm(es.search, "gain"), "reinforce": Algorithm(reinforce.search, "accuracy")}
+    real: Setup
+    sample: Split
+    about: dict[str, Any]
+    data: Data | None = None  # with the sample's `rows` in it, where the report can show examples
+    rows: Tensor | None = None
 
 
 def train_policy(
-    data: Data | str | Path,
+    data: Data | str | Path | Callable[[], nn.Module],
+    dataset: Any = None,
     *,
     out: str | Path | None = None,
+    mode: str = "filter",
     algorithm: str = "es",
     signal: str = "remembered",
     episodes: int | None = None,
@@ -63,22 +74,137 @@ def train_policy(
     epochs: float | None = None,
     lr: float | None = None,
     batch_size: int | None = None,
+    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = None,
+    loss: Callable[[Any, Any], Tensor] | None = None,
+    metric: Callable[[Any, Any], Any] | None = None,
+    collate_fn: Callable[[list[Any]], Any] | None = None,
+    forward: Forward | None = None,
     seed: int = 0,
     device: str = "auto",
     workers: int | None = None,
+    together: int | None = None,
+    distributed: bool = False,
+    resume: bool = False,
     overwrite: bool = False,
     log_to_tensorboard: bool = False,
     progress: Progress = SILENT,
 ) -> Policy:
     """Return the learned policy, or keep-everything if nothing beat it; `policy.about` says which.
 
-    The learner's options describe the stage-two run that the policy is for.
+    Call it as `train_policy(data, ...)` for one of our learners, or as `train_policy(make_model, dataset, ...)`
+    for your own. The learner's options describe the stage-two run that the policy is for.
     """
-    chosen = choose(ALGORITHMS, algorithm, "algorithm")
-    reward = reward or chosen.reward
-    scoring = choose(REWARDS, reward, "reward")
+    reward = reward or choose(ALGORITHMS, algorithm, "algorithm").reward
+    require_positive(episodes=episodes, subset=subset, checks=checks, together=together)
+    _check_search(mode, algorithm, signal, reward, episodes, discount, target)
+    if resume and out is None:
+        raise NdfError("resume needs the policy's path as out")
+
+    own: dict[str, Any] = {
+        "optimizer": optimizer,
+        "loss": loss,
+        "metric": metric,
+        "collate_fn": collate_fn,
+        "forward": forward,
+    }
+    if callable(data):
+        if dataset is None or learner or recipe != "tuned":
+            raise NdfError(
+                "with a function that makes a model, pass a data set next, and no learner or recipe"
+            )
+        model = OwnModel(make_model=data, dataset=dataset, **own)
+        problem = Problem(*dressed(model, subset, epochs, lr, batch_size, seed, device))
+    elif dataset is not None or any(value is not None for value in own.values()):
+        raise NdfError(
+            f"a data set, {', '.join(own)} go with a function that makes your model, as the first argument"
+        )
+    else:
+        options: dict[str, Any] = {
+            "learner": learner,
+            "recipe": recipe,
+            "lr": lr,
+            "batch_size": batch_size,
+            "device": device,
+        }
+        problem = _built_in(as_data(data), subset, seed, epochs, options)
+    real, size = problem.real, len(problem.sample)
+    if size < MIN_SUBSET:
+        raise NdfError(f"stage one needs a subset of at least {MIN_SUBSET} examples, not {size}")
+    if REWARDS[reward].balanced and real.learner.metric:
+        raise NdfError(
+            "the balanced reward replaces plain accuracy; with your own loss or metric, balance the metric"
+        )
+    setup = real.proxy(train_size(size)) if proxy and real.learner.proxy else real
+    rules = Rules(setup=setup, reward=reward, checks=checks or REWARDS[reward].checks, discount=discount)
+    settings = {
+        "data": problem.about,
+        "data_fingerprint": problem.sample.fingerprint(),
+        "reads": real.learner.reads,
+        **real.describe(),
+        "mode": mode,
+        "signal": signal,
+        "algorithm": algorithm,
+        "episode_learner": setup.learner.name,
+        "episodes_asked": episodes or real.learner.episodes,
+        "subset": size,
+        "reward": reward,
+        "target_asked": target,
+        "checks": rules.checks,
+        "discount": discount,
+        "seed": seed,
+        "device": real.device.type,
+        "together": together or (1 if real.device.type == "cpu" else MOST_AT_ONCE),
+    }
+
+    with joined(real.device, distributed) as ranks:
+        path = Path(out) if out is not None and ranks.first else None
+        with files.claim(path and path.parent, f".{path and path.name}.lock"):
+            journal, resume = Journal(path and journal_folder(path)), resume or (distributed and restarted())
+            finished, journal.kept = ranks.ask_first(
+                lambda: (_open(path, journal, settings, resume, overwrite), journal.kept)
+            )
+            if finished:
+                progress.say(f"The search for {out} has already finished.")
+                return finished
+            progress.say(
+                f"Learning {MODES[mode]} for {problem.about['name']} by {algorithm}: "
+                f"{settings['episodes_asked']} episodes of {setup.learner.name} on {size:,} examples"
+                + (f", continuing after {sum(map(len, journal.kept.values()))}." if journal.kept else ".")
+            )
+            count = worker_count(workers or (1 if ranks.count > 1 else None), real.device, MOST_AT_ONCE)
+            with (
+                tensorboard.scalars(
+                    Path(f"{path}.tensorboard") if path and log_to_tensorboard else None
+                ) as log,
+                Workers(count, problem.sample.to(real.device)) as pool,
+            ):
+                arena = Arena(pool, rules, together=settings["together"], journal=journal, ranks=ranks)
+                policy = _learn(arena, real, settings, progress)
+                for number, value in enumerate(policy.about["returns"]):
+                    log("return", value, number)
+            if path:
+                save_policy(policy, path)
+                write_policy_report(path, problem.data, policy, _sample_run(setup, problem, policy, seed))
+                journal.discard()
+    return policy
+
+
+def _check_search(
+    mode: str,
+    algorithm: str,
+    signal: str,
+    reward: str,
+    episodes: int | None,
+    discount: float,
+    target: float | None,
+) -> None:
+    scoring, chosen = choose(REWARDS, reward, "reward"), choose(ALGORITHMS, algorithm, "algorithm")
     choose(FLOORS, signal, "signal")
-    require_positive(episodes=episodes, subset=subset, checks=checks)
+    choose(MODES, mode, "mode")
+    if mode != "filter" and chosen.cannot_order:
+        raise NdfError(
+            f"{algorithm} cannot learn --mode {mode}: {chosen.cannot_order}; use es, actor-critic or ppo"
+        )
     if episodes == 1:
         raise NdfError("--episodes must be at least 2")
     if not 0 <= discount <= 1:
@@ -86,87 +212,89 @@ def train_policy(
     if target is not None and not (scoring.needs_target and 0 < target <= 1):
         raise NdfError("--target is a dev accuracy from 0 to 1, and goes with --reward speed")
 
-    data = as_data(data)
-    real = make_setup(
-        data, learner=learner, recipe=recipe, epochs=epochs, lr=lr, batch_size=batch_size, device=device
-    )
-    real = real.changed(epochs=epochs or min(real.recipe.epochs, real.learner.episode_epochs))
-    episodes, size = episodes or real.learner.episodes, min(subset or real.learner.subset, len(data.train))
-    if size < MIN_SUBSET:
-        raise NdfError(f"stage one needs a subset of at least {MIN_SUBSET} examples, not {size}")
-    setup = real.proxy(train_size(size)) if proxy and real.learner.proxy else real
-    rules = Rules(setup=setup, reward=reward, checks=checks or scoring.checks, discount=discount)
-    pairs = min(real.learner.trial_pairs, max(4, episodes // 4))
-    total, done = CONTROLS + episodes + (1 + CANDIDATES) * pairs, count(1)
 
-    path = None if out is None else Path(out)
-    with files.claim(path and path.parent, f".{path and path.name}.lock"):
-        if path:
-            files.refuse_existing(path, overwrite)
-            files.refuse_existing(policy_report(path), overwrite)
-        start = time.perf_counter()
-        progress.say(
-            f"Learning a filter for {data.name} by {algorithm}: "
-            f"{episodes} episodes of {setup.learner.name} on {size:,} examples."
+def _built_in(
+    data: Data, subset: int | None, seed: int, epochs: float | None, options: dict[str, Any]
+) -> Problem:
+    real = make_setup(data, epochs=epochs, **options)
+    real = real.changed(epochs=epochs or min(real.recipe.epochs, real.learner.episode_epochs))
+    rows, _ = data.train.cut(
+        min(subset or real.learner.subset, len(data.train)), seeds.derive(seed, "subset")
+    )
+    return Problem(real, data.train.take(rows), data.describe(), data, rows)
+
+
+def _open(
+    path: Path | None, journal: Journal, settings: dict[str, Any], resume: bool, overwrite: bool
+) -> Policy | None:
+    """The finished policy, if `resume` finds one; otherwise the journal is made ready."""
+    if path and not (resume and journal.interrupted):
+        if resume and not overwrite and path.is_file():
+            finished = load_policy(path)
+            checkpoints.require_same(finished.about, settings, f"the search for {path}")
+            return finished
+        files.refuse_existing(path, overwrite)
+        files.refuse_existing(policy_report(path), overwrite)
+    journal.open(settings, resume, overwrite)
+    return None
+
+
+def _start(real: Setup, mode: str, signal: str) -> Policy:
+    names: tuple[str, ...] = features.SCALE_FREE if real.learner.gives_losses else features.PORTABLE
+    if mode != "filter" and real.learner.reads != "own":  # a user's examples have no feature bank
+        names += ("history",)
+    return Policy.blank(signal, names, real.task.classes, mode=mode)
+
+
+def _learn(arena: Arena, real: Setup, settings: dict[str, Any], progress: Progress) -> Policy:
+    episodes, seed, mode, signal = (settings[name] for name in ("episodes_asked", "seed", "mode", "signal"))
+    pairs, needs_target = (
+        min(real.learner.trial_pairs, max(4, episodes // 4)),
+        REWARDS[settings["reward"]].needs_target,
+    )
+    total, done = CONTROLS + episodes + (1 + CANDIDATES) * pairs, count(1)
+    arena.tick = lambda: progress.update("Episodes", next(done), total)
+
+    controls = arena.play([Trial(None, seeds.derive(seed, "episode", n)) for n in range(CONTROLS)])
+    if needs_target:
+        usual = fmean(e.accuracies[int(TARGET_AT * len(e.accuracies))] for e in controls)
+        arena.rules = replace(arena.rules, target=settings["target_asked"] or usual)
+    try:
+        candidates = ALGORITHMS[settings["algorithm"]].search(
+            arena, _start(real, mode, signal), episodes, seed
         )
-        rows, _ = data.train.cut(size, seeds.derive(seed, "subset"))
-        sample = data.train.take(rows).to(real.device)
-        with (
-            tensorboard.scalars(Path(f"{path}.tensorboard") if path and log_to_tensorboard else None) as log,
-            Workers(worker_count(workers, real.device, MOST_WORKERS), sample) as pool,
-        ):
-            arena = Arena(pool, rules, lambda: progress.update("Episodes", next(done), total))
-            controls = arena.play([Trial(None, seeds.derive(seed, "episode", n)) for n in range(CONTROLS)])
-            if scoring.needs_target:
-                usual = fmean(e.accuracies[int(TARGET_AT * len(e.accuracies))] for e in controls)
-                arena.rules = replace(rules, target=target or usual)
-            candidates = chosen.search(arena, signal, episodes, seed)
-            searched = arena.played[CONTROLS:]
-            for number, episode in enumerate(searched):
-                log("return", episode.value, number)
-            final = Arena(pool, replace(arena.rules, setup=real), arena.tick)
-            winner, trial = try_candidates(final, candidates, pairs, seed)
+        final = replace(arena, rules=replace(arena.rules, setup=real), played=[])
+        winner, trial = try_candidates(final, candidates, pairs, seed)
         if all(episode.diverged for episode in final.played):
             raise Diverged(
                 f"{real.learner.name} diverged in every episode; try an --lr below {real.recipe.lr:g}"
             )
-
-        about = {
-            "ndf": __version__,
-            "data": data.describe(),
-            "reads": data.encoder.kind,
-            **real.describe(),
-            "algorithm": algorithm,
-            "episode_learner": setup.learner.name,
-            "episodes": len(searched),
-            "diverged_episodes": sum(episode.diverged for episode in searched),
-            "subset": size,
-            "reward": reward,
-            "target": arena.rules.target if scoring.needs_target else None,
-            "discount": discount,
-            "seed": seed,
-            "seconds": round(time.perf_counter() - start, 2),
-            "workers": pool.count,
-            "returns": [round(episode.value, 5) for episode in searched],
-            "uniform_returns": [round(arena.rules.returns(e.accuracies)[0], 5) for e in controls],
-            "trial": trial,
-            "finding": finding(trial),
-        }
-        policy = replace(winner or Policy.keep_everything(signal), about=about)
-        if path:
-            save_policy(policy, path)
-            write_policy_report(path, data, policy, _sample_run(setup, sample, rows, policy, seed))
-    return policy
+    except Diverged:
+        arena.journal.discard()
+        raise
+    searched = arena.played[CONTROLS:]
+    about = {
+        "ndf": __version__,
+        **settings,
+        "episodes": len(searched),
+        "diverged_episodes": sum(episode.diverged for episode in searched),
+        "target": arena.rules.target if needs_target else None,
+        "seconds": round(arena.journal.seconds, 2),
+        "workers": arena.workers.count * arena.ranks.count,
+        "returns": [round(episode.value, 5) for episode in searched],
+        "uniform_returns": [round(arena.rules.returns(e.accuracies)[0], 5) for e in controls],
+        "trial": trial,
+        "finding": finding(trial),
+    }
+    return replace(winner or Policy.keep_everything(signal, mode), about=about)
 
 
-def _sample_run(
-    setup: Setup, sample: Split, rows: Tensor, policy: Policy, seed: int
-) -> dict[str, Any] | None:
+def _sample_run(setup: Setup, problem: Problem, policy: Policy, seed: int) -> dict[str, Any] | None:
     """What the policy keeps in one more run on the subset, for the report."""
-    if policy.keeps_everything:
+    if policy.keeps_everything or problem.rows is None:
         return None
-    run = Run(setup, sample, Method("the policy", policy), seed)
+    run = Run(setup, problem.sample, Method("the policy", policy), seed)
     with suppress(Diverged):
         run.training.run_to(run.training.steps)
     selection = run.selection()
-    return selection and renumber(selection, rows)
+    return selection and renumber(selection, problem.rows)

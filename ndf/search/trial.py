@@ -5,11 +5,19 @@ from statistics import fmean
 from typing import Any
 
 from ndf import seeds
-from ndf.search.episodes import Arena, Trial
+from ndf.search.arena import Arena
+from ndf.search.episodes import Episode, Trial
+from ndf.search.rewards import REWARDS
 from ndf.selection.policy import Policy
 from ndf.stats import mean_and_margin
 
 CONFIDENCE = 0.9  # two-sided: 95% for each of two candidates, so at least 90% for the better one
+
+
+def _gain(episode: Episode, control: Episode) -> float:
+    return (
+        -abs(control.value) if episode.diverged else episode.value - control.value
+    )  # a metric may be negative
 
 
 def try_candidates(
@@ -21,12 +29,15 @@ def try_candidates(
     control, *arms = (played[start : start + pairs] for start in range(0, len(played), pairs))
     # A control that diverged says nothing about which data to keep.
     usable = [pair for pair in range(pairs) if not control[pair].diverged] or [0]
-    gains = [mean_and_margin([arm[i].value - control[i].value for i in usable], CONFIDENCE) for arm in arms]
+    gains = [mean_and_margin([_gain(arm[i], control[i]) for i in usable], CONFIDENCE) for arm in arms]
     best = max(range(len(arms)), key=lambda arm: gains[arm][0] - gains[arm][1])
-    gain, margin = gains[best]
+    (gain, margin), rules = gains[best], arena.rules
     figures = {
         "beats_uniform": gain > margin,
-        "learner": arena.rules.setup.learner.name,
+        "learner": rules.setup.learner.name,
+        "measure": "metric"
+        if rules.setup.learner.metric
+        else "balanced " * REWARDS[rules.reward].balanced + "accuracy",
         "pairs": len(usable),
         "return_gain": gain,
         "return_margin": margin if len(usable) > 1 else None,
@@ -41,8 +52,9 @@ def try_candidates(
 
 
 def finding(trial: dict[str, Any]) -> str:
+    form = ".4g" if trial["measure"] == "metric" else ".2%"
     scores = (
-        f"dev accuracy {trial['dev_accuracy']:.2%} against {trial['uniform_dev_accuracy']:.2%}, "
+        f"dev {trial['measure']} {trial['dev_accuracy']:{form}} against {trial['uniform_dev_accuracy']:{form}}, "
         f"with {trial['learner']} on {trial['pairs']} new paired seeds"
     )
     if trial["beats_uniform"]:

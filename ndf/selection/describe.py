@@ -6,17 +6,24 @@ from typing import Any
 import torch
 
 from ndf.selection import features
-from ndf.selection.policy import Policy
+from ndf.selection.order import PATIENCE
+from ndf.selection.policy import SHARPNESS, Policy
 
 PHASES = (0.1, 0.3, 0.5, 0.7, 0.9)
 LABELS_TRIED = 100
+MEANINGS = {
+    "filter": "Chance of being kept",
+    "order": "How often an example is drawn, beside the most drawn",
+    "reorder": "Priority within a pass, beside the highest",
+}
 
 
 def keep_table(policy: Policy) -> dict[str, Any]:
     """The keep probability by the label's probability (rows) and the run's progress (columns).
 
     It is for an example seen once, half an epoch ago, by a middling learner; other classes share the
-    remaining probability evenly, and the result is averaged over labels.
+    remaining probability evenly, and the result is averaged over labels. To a policy that reads ranks, the
+    rows are evenly spaced from the highest loss to the lowest.
     """
     classes = policy.classes or 2
     levels = torch.tensor(features.DIFFICULTY_CENTRES)
@@ -40,9 +47,14 @@ def keep_table(policy: Policy) -> dict[str, Any]:
             mean_loss=torch.tensor(math.log(classes) / 3),
             dev_accuracy=0.8,
         )
-        chances = policy.chances(features.compute(policy.features, state))
-        columns.append(chances.view(tried, -1).mean(0))
+        values = features.compute(policy.features, state)
+        if policy.mode == "filter" or policy.keeps_everything:
+            columns.append(policy.chances(values).view(tried, -1).mean(0))
+        else:  # an example returns once its wait makes up for its score
+            scores = policy.scores(values).view(tried, -1).mean(0)
+            columns.append(((scores - scores.max()) * SHARPNESS / PATIENCE).exp())
     return {
+        "meaning": MEANINGS[policy.mode],
         "label_probability": list(features.DIFFICULTY_CENTRES),
         "progress": list(PHASES),
         "keep": torch.stack(columns, 1).tolist(),

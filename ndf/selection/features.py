@@ -8,9 +8,11 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor
 
+from ndf.selection.history import ECHOES
 from ndf.selection.sieve import ranks
 
 DIFFICULTY_CENTRES = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995)  # probabilities of the label
+RANK_CENTRES = 5
 LOSS_CAP = 10.0
 
 
@@ -29,6 +31,7 @@ class State:
     logits: Tensor | None = None
     lengths: Tensor | None = None
     dev_accuracy: float = 0.0
+    echoes: Tensor | None = None  # [ECHOES, n], from the history summary
 
     @cached_property
     def difficulty(self) -> Tensor:
@@ -37,6 +40,15 @@ class State:
         logit = -torch.expm1(self.loss).log_()
         offset = logit.clamp_(centres[0], centres[-1]) - centres[:, None]  # [bins, n]
         return torch.minimum(offset * below, offset * above).add_(1).clamp_(min=0)
+
+    @cached_property
+    def rank(self) -> Tensor:
+        """Soft bins of the loss's percentile in the block, which mean the same on any scale of loss."""
+        known = self.loss.isfinite()
+        ordered = self.loss.nan_to_num(torch.inf, torch.inf, -torch.inf).sort().values
+        place = torch.searchsorted(ordered, self.loss) / (known.sum() - 1).clamp(min=1)
+        centres = torch.arange(RANK_CENTRES, device=place.device)[:, None]
+        return (1 - ((1 - place) * (RANK_CENTRES - 1) - centres).abs()).clamp_(min=0) * known
 
     @cached_property
     def probabilities(self) -> Tensor:
@@ -70,6 +82,10 @@ def _length(state: State) -> Tensor:
     return state.everywhere(0.0) if state.lengths is None else state.lengths
 
 
+def _history(state: State) -> Tensor:
+    return state.everywhere(0.0).expand(ECHOES, -1).contiguous() if state.echoes is None else state.echoes
+
+
 @dataclass(frozen=True)
 class Feature:
     compute: Callable[[State], Tensor]  # [n], or [width, n]: rows vectorise better than columns
@@ -82,6 +98,9 @@ FEATURES = {
     "difficulty_by_phase": Feature(lambda s: s.difficulty * (2 * s.progress - 1), len(DIFFICULTY_CENTRES)),
     "age": Feature(lambda s: s.age.clamp(max=2)),
     "visits": Feature(lambda s: s.visits.clamp(min=1).log()),
+    "rank": Feature(lambda s: s.rank, RANK_CENTRES),
+    "rank_by_phase": Feature(lambda s: s.rank * (2 * s.progress - 1), RANK_CENTRES),
+    "history": Feature(_history, ECHOES),
     # The paper's three groups. Data:
     "label": Feature(_label, None, reads_classes=True),
     "length": Feature(_length),
@@ -97,6 +116,7 @@ FEATURES = {
 }
 
 PORTABLE = ("difficulty", "difficulty_by_phase", "age", "visits")
+SCALE_FREE = ("rank", "rank_by_phase", "age", "visits")  # for losses that are not a cross-entropy
 PAPER = (
     *("label", "length"),
     *("progress", "mean_loss", "dev_accuracy"),

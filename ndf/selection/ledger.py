@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ndf.selection.stateful import Stateful
+
 PHASES = 10
 BUCKET_EDGES = (0.05, 0.3, 0.6, 0.8, 0.95)  # in the learner's probability of the label
 BUCKETS = (
@@ -23,7 +25,7 @@ def _offered_and_kept(table: Tensor) -> Tensor:
     return torch.stack([table.sum(-1), table[..., 1].long()], -1).cpu()
 
 
-class Ledger:
+class Ledger(Stateful):
     """Each table's last axis is (dropped, kept); a summary's is (offered, kept)."""
 
     def __init__(self, size: int, device: torch.device) -> None:

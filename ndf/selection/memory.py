@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from ndf.selection.selector import Context
+from ndf.selection.stateful import Stateful
 
 
-class Memory:
+class Memory(Stateful):
     """Steps only append to a list; `settle` folds them in, many at a time, just before a scan."""
 
     def __init__(self, context: Context, with_logits: bool = False) -> None:
@@ -20,16 +21,17 @@ class Memory:
         self.trained = 0
         self._pending: list[tuple[int, Tensor, Tensor]] = []
 
-    def observe(self, step: int, indices: Tensor, logits: Tensor) -> None:
-        self._pending.append((step, indices, logits))
+    def observe(self, step: int, indices: Tensor, outputs: Tensor) -> None:
+        self._pending.append((step, indices, outputs))
 
-    def settle(self) -> None:
+    def settle(self) -> tuple[Tensor, Tensor] | None:
+        """The indices and losses that were folded in, if any."""
         if not self._pending:
-            return
+            return None
         steps, batches, outputs = zip(*self._pending, strict=True)
         self._pending = []
-        indices, logits = torch.cat(batches), torch.cat(outputs)
-        loss = self.context.losses(indices, logits)
+        indices = torch.cat(batches)
+        loss = self.context.losses(indices, torch.cat(outputs))
         self.total_loss += loss.sum()
         self.trained += len(indices)
         self.visits.index_add_(0, indices, torch.ones_like(indices, dtype=torch.int32))
@@ -39,3 +41,4 @@ class Memory:
             self.loss.index_copy_(0, batch, batch_loss)
             if self.logits is not None:
                 self.logits.index_copy_(0, batch, output)
+        return indices, loss

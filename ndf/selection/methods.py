@@ -1,6 +1,9 @@
 """From what a user types after --policy to something that makes selectors."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +16,25 @@ from ndf.selection.baselines.rho_loss import RhoLoss
 from ndf.selection.baselines.selective_backprop import SelectiveBackprop
 from ndf.selection.baselines.self_paced import SelfPaced
 from ndf.selection.filter import Filter
+from ndf.selection.observer import Watch
+from ndf.selection.online_order import OnlineOrder
+from ndf.selection.order import Order
 from ndf.selection.policy import MIN_FLOOR, Policy
 from ndf.selection.policy_file import load_policy
 from ndf.selection.selector import Context, Selector
 
 
+DEV_FOR_FEATURES = 500
+ONLINE_DEV, ONLINE_DEV_SHARE = 6400, 0.128  # the paper's, of CIFAR-10
+
+
 @dataclass(frozen=True)
 class Baseline:
-    selector: type[Selector]
+    selector: Callable[..., Selector]
     rule: str
     setting: str | None = None  # what the share in NAME:SHARE means
     scored: float = 0  # about how many candidates it scores for each example trained
+    dev_share: float = 0  # of the training data, held out for it to read
 
 
 BASELINES = {
@@ -54,6 +65,18 @@ BASELINES = {
         "the share kept (0.1)",
         scored=10,
     ),
+    "online-order": Baseline(
+        OnlineOrder,
+        "Lee's recurrent sampler, which learns during the run from the loss on held-out training data.",
+        scored=6,
+        dev_share=ONLINE_DEV_SHARE,
+    ),
+    "online-order-featureless": Baseline(
+        partial(OnlineOrder, with_features=False),
+        "As online-order, with every feature set to one.",
+        scored=6,
+        dev_share=ONLINE_DEV_SHARE,
+    ),
 }
 
 
@@ -67,32 +90,34 @@ class Method:
     settings: tuple[float, ...] = ()
 
     @property
-    def filter(self) -> Policy | None:
+    def learned(self) -> Policy | None:
         """The policy, unless it keeps everything: that one runs as plain training, at no cost."""
         return None if self.policy is None or self.policy.keeps_everything else self.policy
 
-    @property
-    def needs_dev(self) -> bool:
-        return self.filter is not None and "dev_accuracy" in self.filter.features
+    def dev_size(self, size: int) -> int:
+        """How many of `size` training examples it needs held out."""
+        if self.learned and "dev_accuracy" in self.learned.features:
+            return min(DEV_FOR_FEATURES, math.ceil(size / 10))
+        return min(ONLINE_DEV, math.ceil(BASELINES[self.baseline].dev_share * size))
 
     @property
     def scored(self) -> float:
-        if self.filter:
-            return 3 if self.filter.signal == "fresh" else 0
+        if self.learned:
+            return 3 if self.learned.signal == "fresh" else 0
         return BASELINES[self.baseline].scored
 
     def require_fit(self, classes: int) -> None:
         if self.policy:
             self.policy.require_fit(classes)
 
-    def __call__(self, context: Context) -> Selector:
-        if self.filter:
-            return Filter(context, self.filter)
+    def __call__(self, context: Context, watch: Watch | None = None) -> Selector:
+        if self.learned:
+            return (Filter if self.learned.mode == "filter" else Order)(context, self.learned, watch)
         return BASELINES[self.baseline].selector(context, *self.settings)
 
     def identity(self) -> Any:
         """Equal for methods that behave alike, whatever they are called."""
-        return self.filter.fingerprint() if self.filter else [self.baseline, *self.settings]
+        return self.learned.fingerprint() if self.learned else [self.baseline, *self.settings]
 
 
 UNIFORM = Method("uniform")

@@ -1,4 +1,4 @@
-"""A policy: a feature list and a few weights, giving each candidate a chance of being kept."""
+"""A policy: a feature list and a few weights, giving each candidate a score."""
 
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -13,10 +13,13 @@ from ndf.selection import features
 
 FLOORS = {"remembered": 0.05, "fresh": 0.1}  # by signal; a fresh candidate costs a forward pass
 MIN_FLOOR = 0.01
+SHARPNESS = 2.0  # of an ordering's scores, against the noise of a draw
+MODES = {"filter": "a filter", "order": "an ordering", "reorder": "a pure reordering"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Policy:
+    mode: str = "filter"
     signal: str
     features: tuple[str, ...]
     classes: int | None  # None where no feature depends on the class count
@@ -27,11 +30,17 @@ class Policy:
 
     @classmethod
     def blank(
-        cls, signal: str, names: tuple[str, ...], classes: int, hidden: tuple[int, ...] = ()
+        cls,
+        signal: str,
+        names: tuple[str, ...],
+        classes: int,
+        hidden: tuple[int, ...] = (),
+        mode: str = "filter",
     ) -> "Policy":
         """All-zero weights: an even chance for every example."""
         bound = any(features.FEATURES[name].width is None for name in names)
         shell = cls(
+            mode=mode,
             signal=signal,
             features=names,
             classes=classes if bound else None,
@@ -42,8 +51,8 @@ class Policy:
         return shell.with_weights(torch.zeros(shell.weight_count))
 
     @classmethod
-    def keep_everything(cls, signal: str) -> "Policy":
-        return replace(cls.blank(signal, features.PORTABLE, 0), floor=1.0)
+    def keep_everything(cls, signal: str, mode: str = "filter") -> "Policy":
+        return replace(cls.blank(signal, features.PORTABLE, 0, mode=mode), floor=1.0)
 
     @property
     def keeps_everything(self) -> bool:
@@ -60,8 +69,8 @@ class Policy:
     def with_weights(self, weights: Tensor) -> "Policy":
         return replace(self, weights=weights)
 
-    def chances(self, values: Tensor) -> Tensor:
-        """Keep probabilities [n] for feature values [n, width]."""
+    def scores(self, values: Tensor) -> Tensor:
+        """[n], for feature values [n, width]."""
         start, values = 0, values.T
         for depth, (before, after) in enumerate(self.layers):
             matrix, bias = self.weights[start : start + (before + 1) * after].split([before * after, after])
@@ -69,7 +78,17 @@ class Policy:
                 bias[:, None], matrix.view(after, before), values.tanh() if depth else values
             )
             start += (before + 1) * after
-        return values[0].sigmoid().clamp(min=self.floor)
+        return values[0]
+
+    def logits(self, values: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
+        """Log odds of being trained on. An ordering's candidates compete, and `offsets` is their handicap."""
+        return self.scores(values) if self.mode == "filter" else SHARPNESS * self.scores(values) + offsets
+
+    def chances(self, values: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
+        chances = self.logits(values, offsets).sigmoid()
+        if self.mode == "filter" or self.keeps_everything:
+            return chances.clamp(min=self.floor)
+        return chances.clamp(1e-6, 1 - 1e-6)
 
     def require_fit(self, classes: int) -> None:
         if self.classes not in (None, classes):
@@ -81,6 +100,7 @@ class Policy:
 
     def shape(self) -> dict[str, Any]:
         return {
+            "mode": self.mode,
             "signal": self.signal,
             "features": list(self.features),
             "classes": self.classes,

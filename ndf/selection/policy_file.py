@@ -11,7 +11,7 @@ from safetensors.torch import save
 from ndf import files
 from ndf.errors import NdfError
 from ndf.selection.features import FEATURES
-from ndf.selection.policy import FLOORS, MIN_FLOOR, Policy
+from ndf.selection.policy import FLOORS, MIN_FLOOR, MODES, Policy
 
 FORMAT = "ndf-policy"
 FORMAT_VERSION = 1
@@ -20,7 +20,7 @@ MAX_CLASSES = 100_000
 
 
 def metadata(policy: Policy) -> dict[str, Any]:
-    head = {"format": FORMAT, "format_version": FORMAT_VERSION, "mode": "filter"}
+    head = {"format": FORMAT, "format_version": FORMAT_VERSION}
     return {**head, **policy.shape(), "about": policy.about}
 
 
@@ -50,6 +50,7 @@ def load_policy(path: str | Path) -> Policy:
     if fault := _fault(saved):
         raise NdfError(f"{path} is damaged, or from a newer ndf: its {fault!r} is not valid")
     policy = Policy(
+        mode=saved["mode"],
         signal=saved["signal"],
         features=tuple(saved["features"]),
         classes=saved["classes"],
@@ -73,7 +74,7 @@ def _fault(saved: dict[str, Any]) -> str | None:
 
     checks = {
         "format_version": lambda version: version == FORMAT_VERSION,
-        "mode": lambda mode: mode == "filter",
+        "mode": lambda mode: mode in MODES,
         "signal": lambda signal: signal in FLOORS,
         "features": lambda names: bool(names) and set(names) <= set(FEATURES),
         "classes": classes_fit,

@@ -9,20 +9,27 @@ from torch import Tensor
 
 from ndf import seeds
 from ndf.selection.ledger import Ledger
+from ndf.selection.stateful import Stateful
 
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """What a selector may know about a run. The calls cost time, and the run is charged for it."""
+    """What a selector may know about a run. The calls cost time, and the run is charged for it.
+
+    The learner's *outputs* for n examples are logits [n, classes] or, where there are none, losses [n].
+    """
 
     labels: Tensor
     classes: int
     batch_size: int
     steps: int
     seed: int
-    score: Callable[[Tensor], Tensor]  # indices to the learner's current logits
+    score: Callable[[Tensor], Tensor]  # indices to the learner's current outputs
     lengths: Callable[[Tensor], Tensor] | None = None  # indices to text lengths, from 0 to 1
+    bank: Callable[[bool], Tensor] | None = None  # frozen random features [size, width]; True: in full detail
+    rare: Callable[[Tensor], Tensor] | None = None  # indices to whether their class is a rare one
     dev_accuracy: Callable[[], float] | None = None
+    dev_loss: Callable[[], float] | None = None
     reference_losses: Callable[[], Tensor] | None = None  # under a small model that never saw the example
     keep_ledger: bool = False
 
@@ -34,10 +41,17 @@ class Context:
     def device(self) -> torch.device:
         return self.labels.device
 
-    def losses(self, indices: Tensor, logits: Tensor) -> Tensor:
+    def losses(self, indices: Tensor, outputs: Tensor) -> Tensor:
+        if outputs.ndim == 1:
+            return outputs
         return torch.nn.functional.cross_entropy(
-            logits, self.labels.index_select(0, indices), reduction="none"
+            outputs, self.labels.index_select(0, indices), reduction="none"
         )
+
+
+def rare_classes(counts: Tensor) -> Tensor:
+    """Those with under half of an even share."""
+    return (counts > 0) & (2 * counts * counts.count_nonzero() < counts.sum())
 
 
 class Batch(NamedTuple):
@@ -45,7 +59,7 @@ class Batch(NamedTuple):
     weights: Tensor | None = None  # multipliers of the examples' losses
 
 
-class Selector:
+class Selector(Stateful):
     ledger: Ledger | None = None
 
     def __init__(self, context: Context) -> None:
@@ -54,21 +68,21 @@ class Selector:
     def batch(self, step: int) -> Batch:
         raise NotImplementedError
 
-    def observe(self, step: int, indices: Tensor, logits: Tensor) -> None:
-        """Hear the detached logits of a training step."""
+    def observe(self, step: int, indices: Tensor, outputs: Tensor) -> None:
+        """Hear the detached outputs of a training step."""
 
 
-class Stream:
+class Stream(Stateful):
     """Endless shuffled passes over the data. Selectors with one seed see one order."""
 
     def __init__(self, context: Context) -> None:
-        self.size, self.device = context.size, context.device
+        self.context = context
         self.random = seeds.generator(context.seed, "order")
         self.passes = 0  # begun so far
-        self.rest = torch.empty(0, dtype=torch.long, device=self.device)
+        self.rest = torch.empty(0, dtype=torch.long, device=context.device)
 
     def shuffle(self) -> None:
-        self.rest = torch.randperm(self.size, generator=self.random).to(self.device)
+        self.rest = torch.randperm(self.context.size, generator=self.random).to(self.context.device)
         self.passes += 1
 
     def up_to(self, count: int) -> Tensor:

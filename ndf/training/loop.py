@@ -2,28 +2,39 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ndf import seeds
 from ndf.data.augment import augment
 from ndf.data.dataset import Split
 from ndf.data.encoders import PAD
-from ndf.errors import Diverged
+from ndf.errors import Diverged, NdfError
+from ndf.learners.bank import feature_bank
+from ndf.ranks import ALONE, Ranks
 from ndf.selection.baselines.plain import Uniform
-from ndf.selection.selector import Context, Selector
+from ndf.selection.selector import Context, Selector, rare_classes
+from ndf.selection.stateful import Stateful
 from ndf.training.devices import bfloat16_pays, clock
-from ndf.training.scoring import logits_of
+from ndf.training.scoring import accuracy_of, logits_of
 from ndf.training.setup import Setup
+from ndf.training.suspects import Suspicion
 
 STEPS_BETWEEN_CHECKS = 64  # a check reads the loss back from the device, so a step never does
 DIVERGED_LOSS = 100  # times the loss of guessing
 
 
-class Training:
-    """One learner being trained. `seconds` counts selection and steps, but not the caller's tests."""
+class Training(Stateful):
+    """One learner being trained. `seconds` counts selection and steps, but not the caller's tests.
+
+    Ranks all hold the same selector and the whole batch; each takes its share through the network, and all
+    hear every outcome.
+    """
+
+    constants = ("setup", "seed", "data", "dev", "ranks", "network", "bfloat16")
 
     def __init__(
         self,
@@ -35,34 +46,58 @@ class Training:
         steps: int | None = None,
         dev: Split | None = None,
         keep_ledger: bool = False,
+        find_suspects: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.setup, self.seed, self.dev = setup, seed, dev
+        self.setup, self.seed, self.dev, self.ranks = setup, seed, dev, ranks
         self.data = train.to(setup.device)
         self.steps = steps or setup.steps(len(train))
-        self.model = setup.learner.build(setup.task, seed)
-        self.model.to(setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimizer = setup.recipe.make_optimizer(self.model.parameters())
+        self.model = setup.learner.build(setup.task, seed).to(setup.device)
+        if setup.task.sample.ndim == 4:
+            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = self._wrapped()
+        self.optimizer = setup.make_optimizer(self.model.parameters())
+        self.scales = [group["lr"] / setup.recipe.lr for group in self.optimizer.param_groups]
         self.bfloat16 = bfloat16_pays(setup.device, setup.recipe.batch_size, setup.learner.bfloat16_from)
         self.random = seeds.generator(seed, "augment", setup.device)
+        self.suspicion = Suspicion(self.data.labels, self.steps) if find_suspects else None
         self.step = self.scored = 0
-        self.loss = math.nan  # the mean over the steps of the last `run_to`
+        self.loss_sum = 0.0  # over all steps
 
-        start = clock(setup.device)
+        start, labels = clock(setup.device), self.data.labels
+        rare = rare_classes(labels.bincount())
         self.selector = make_selector(
             Context(
-                labels=self.data.labels,
+                labels=labels,
                 classes=setup.task.classes,
                 batch_size=setup.recipe.batch_size,
                 steps=self.steps,
                 seed=seed,
                 score=self._score,
                 lengths=self._lengths if setup.task.tokens else None,
+                bank=lambda detailed: feature_bank(self.data.inputs, setup.task, seed, detailed),
+                rare=(lambda indices: rare[labels[indices]]) if rare.any() else None,
                 dev_accuracy=self._dev_accuracy if dev else None,
+                dev_loss=self._dev_loss if dev else None,
                 reference_losses=self._reference_losses,
                 keep_ledger=keep_ledger,
             )
         )
         self.seconds = clock(setup.device) - start
+
+    def _wrapped(self) -> Callable[[Tensor], Tensor]:
+        network: Any = self.model
+        size, count = self.setup.recipe.batch_size, self.ranks.count
+        if count > 1:
+            if size % count or size < 2 * count:
+                raise NdfError(
+                    f"{count} ranks share each batch, so --batch-size must be a multiple of {count}, from {2 * count}; it is {size}"
+                )
+            network = nn.parallel.DistributedDataParallel(network)
+        if self.setup.compile:
+            graphs = self.setup.device.type == "cuda" and count == 1
+            network = torch.compile(network, mode="reduce-overhead" if graphs else None, dynamic=False)
+        return network
 
     @property
     def trained(self) -> int:
@@ -73,49 +108,81 @@ class Training:
         return sorted({-(-self.steps * part // count) for part in range(1, count + 1)})
 
     def run_to(self, stop: int, tick: Callable[[int], None] | None = None) -> None:
-        first, total = self.step, 0.0
+        device = self.setup.device
         while self.step < stop:
-            count = min(STEPS_BETWEEN_CHECKS, stop - self.step)
-            start = clock(self.setup.device)
-            loss = torch.stack([self._train_step() for _ in range(count)]).mean().item()
-            self.seconds += clock(self.setup.device) - start
-            if not loss < DIVERGED_LOSS * math.log(self.setup.task.classes):
-                raise self._diverged(f"the loss reached {loss:.3g}")
-            total += loss * count
-            self.loss = total / (self.step - first)
+            count, start = min(STEPS_BETWEEN_CHECKS, stop - self.step), clock(device)
+            with seeds.borrowed(seeds.derive(self.seed, "dropout", self.step, self.ranks.rank), device):
+                loss = torch.stack([self._train_step() for _ in range(count)]).mean()
+            self.account(
+                self.ranks.gather(loss[None], self.ranks.count).mean().item(), count, clock(device) - start
+            )
+            if self.suspicion:
+                self.suspicion.settle()
             if tick:
                 tick(self.step)
+        self.ranks.copy_first(self.model.buffers())
+
+    def account(self, loss: float, steps: int, seconds: float) -> None:
+        self.seconds += seconds
+        self.loss_sum += loss * steps
+        classes = self.setup.task.classes
+        if not abs(loss) < (
+            math.inf if self.setup.learner.gives_losses else DIVERGED_LOSS * math.log(classes)
+        ):
+            raise self._diverged(f"the loss reached {loss:.3g}")
 
     def _train_step(self) -> Tensor:
-        recipe = self.setup.recipe
+        recipe, ranks = self.setup.recipe, self.ranks
         indices, weights = self.selector.batch(self.step)
         inputs, labels = self.data.inputs.index_select(0, indices), self.data.labels.index_select(0, indices)
         if recipe.shift or recipe.flip:
             inputs = augment(inputs, recipe.shift, recipe.flip, self.random)
         with torch.autocast(self.setup.device.type, torch.bfloat16, enabled=self.bfloat16):
-            logits = self.model(inputs).float()
-        reduction = "mean" if weights is None else "none"
-        loss = cross_entropy(logits, labels, reduction=reduction)
-        if weights is not None:
-            loss = (loss * weights).mean()
+            outputs = self.network(ranks.share(inputs)).float()
+        if outputs.ndim == 2 and weights is None:
+            loss = cross_entropy(outputs, ranks.share(labels))
+        else:
+            losses = self.selector.context.losses(ranks.share(indices), outputs)
+            loss = (losses if weights is None else losses * ranks.share(weights)).mean()
         loss.backward()
-        group = self.optimizer.param_groups[0]
-        group["lr"] = recipe.rate(self.step, self.steps, len(self.data))
-        self.optimizer.step()
-        for parameter in group["params"]:
-            parameter.grad = None
-        self.selector.observe(self.step, indices, logits.detach())
-        self.step += 1
+        self.descend(self.optimizer)
+        outputs = outputs.detach().clone() if self.setup.compile else outputs.detach()  # graphs reuse theirs
+        self.finish_step(indices, ranks.gather(outputs, len(indices)))
         return loss.detach()
 
-    def logits(self, inputs: Tensor) -> Tensor:
-        return logits_of(self.model, inputs.to(self.setup.device), self.bfloat16)
+    def descend(self, optimizer: torch.optim.Optimizer) -> None:
+        rate = self.setup.recipe.rate(self.step, self.steps, len(self.data))
+        for group, scale in zip(optimizer.param_groups, self.scales, strict=True):
+            group["lr"] = rate * scale
+        optimizer.step()
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
 
-    def accuracy(self, split: Split) -> float:
+    def finish_step(self, indices: Tensor, outputs: Tensor) -> None:
+        self.selector.observe(self.step, indices, outputs)
+        if self.suspicion:
+            self.suspicion.observe(self.step, indices, outputs)
+        self.step += 1
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        share = self.ranks.share(inputs).to(self.setup.device)
+        return self.ranks.gather(logits_of(self.model, share, self.bfloat16), len(inputs))
+
+    def predictions(self, split: Split) -> Tensor:
         logits = self.logits(split.inputs)
         if not logits.isfinite().all():
             raise self._diverged("the outputs were not finite")
-        return int((logits.argmax(1) == split.labels.to(logits.device)).sum()) / len(split)
+        return logits.argmax(1).to(split.labels.device)
+
+    def accuracy(self, split: Split, balanced: bool = False) -> float:
+        """Or the learner's own metric, if it has one."""
+        metric = self.setup.learner.metric
+        if metric is None:
+            return accuracy_of(self.predictions(split), split.labels, balanced)
+        if not math.isfinite(value := metric(self.model, split.inputs)):
+            raise self._diverged("the metric was not finite")
+        return value
 
     def _diverged(self, sign: str) -> Diverged:
         return Diverged(
@@ -133,7 +200,12 @@ class Training:
     def _dev_accuracy(self) -> float:
         assert self.dev
         self.scored += len(self.dev)
-        return self.accuracy(self.dev)
+        return accuracy_of(self.logits(self.dev.inputs).argmax(1), self.dev.labels.to(self.setup.device))
+
+    def _dev_loss(self) -> float:
+        assert self.dev
+        self.scored += len(self.dev)
+        return cross_entropy(self.logits(self.dev.inputs), self.dev.labels.to(self.setup.device)).item()
 
     def _reference_losses(self) -> Tensor:
         """Cross-fitted: a proxy trained on each half scores the other, so the learner keeps all its data."""
@@ -149,4 +221,5 @@ class Training:
             other = self.data.take(unseen)
             losses[unseen] = cross_entropy(reference.logits(other.inputs), other.labels, reduction="none")
         self.scored += len(losses)
+        self.ranks.copy_first([losses])
         return losses

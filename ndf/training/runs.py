@@ -4,14 +4,18 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ndf.data.dataset import Split
+from ndf.ranks import ALONE, Ranks
+from ndf.report.examples import Suspects
 from ndf.selection.methods import Method
+from ndf.selection.stateful import Stateful
 from ndf.training.loop import Training
+from ndf.training.scoring import accuracy_of
 from ndf.training.setup import Setup
 
-DEV_FOR_FEATURES = 500
 CURVE_SAMPLE = 2000  # test examples read at the points before the last
 CURVE_POINTS = 10
 EXTREMES = 12  # most kept and most dropped examples to list
@@ -19,16 +23,37 @@ EXTREMES = 12  # most kept and most dropped examples to list
 Point = dict[str, Any]
 
 
-class Run:
+class Run(Stateful):
+    constants = ("rows", "predictions")
+
     def __init__(
-        self, setup: Setup, train: Split, method: Method, seed: int, steps: int | None = None
+        self,
+        setup: Setup,
+        train: Split,
+        method: Method,
+        seed: int,
+        steps: int | None = None,
+        find_suspects: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
         steps = steps or setup.steps(len(train))
         dev, self.rows = None, None
-        if method.needs_dev:  # the policy reads dev accuracy, which must come from training data
-            held, self.rows = train.cut(min(DEV_FOR_FEATURES, math.ceil(len(train) / 10)), seed)
+        if count := method.dev_size(len(train)):  # what it reads must come from training data
+            held, self.rows = train.cut(count, seed)
             train, dev = train.take(self.rows), train.take(held)
-        self.training = Training(setup, train, method, seed=seed, steps=steps, dev=dev, keep_ledger=True)
+        self.training = Training(
+            setup,
+            train,
+            method,
+            seed=seed,
+            steps=steps,
+            dev=dev,
+            keep_ledger=True,
+            find_suspects=find_suspects,
+            ranks=ranks,
+        )
+        self.points: list[Point] = []
+        self.predictions = torch.empty(0)  # at the last point
 
     def curve(
         self,
@@ -42,21 +67,26 @@ class Run:
         sample = test.sample(CURVE_SAMPLE, seed=0)
         # A sample more than three standard errors short of the target saves reading the rest.
         near = math.inf if target is None else target - 3 * math.sqrt(target * (1 - target) / len(sample))
-        for stop in training.stops(points):
+        for stop in training.stops(points)[len(self.points) :]:
             training.run_to(stop, tick)
-            read = test if stop == training.steps else sample
-            accuracy = training.accuracy(read)
-            if accuracy >= near and read is not test:
-                read, accuracy = test, training.accuracy(test)
-            yield {
-                "step": training.step,
-                "examples_trained": training.trained,
-                "examples_scored": training.scored,
-                "train_seconds": training.seconds,
-                "train_loss": training.loss,
-                "test_accuracy": accuracy,
-                "test_examples": len(read),
-            }
+            for read in (test,) if stop == training.steps else (sample, test):
+                self.predictions = training.predictions(read)
+                if (accuracy := accuracy_of(self.predictions, read.labels)) < near:
+                    break
+            self.points.append(
+                {
+                    "step": stop,
+                    "examples_trained": training.trained,
+                    "examples_scored": training.scored,
+                    "train_seconds": training.seconds,
+                    "train_loss": training.loss_sum
+                    / (stop - (self.points[-1]["step"] if self.points else 0)),
+                    "test_accuracy": accuracy,
+                    "test_examples": len(read),
+                }
+            )
+            training.loss_sum = 0.0
+            yield self.points[-1]
             if target is not None and accuracy >= target:
                 return
 
@@ -69,6 +99,17 @@ class Run:
             training.data.labels, training.setup.task.classes, EXTREMES
         )
         return summary if self.rows is None else renumber(summary, self.rows)
+
+    def suspects(self, size: int) -> Suspects:
+        """By the `size` rows of the training split, held-out ones included."""
+        found = self.training.suspicion
+        assert found
+        rows = torch.arange(size) if self.rows is None else self.rows
+
+        def spread(values: Tensor, blank: float) -> Tensor:
+            return torch.full((size,), blank, dtype=values.dtype).index_copy_(0, rows, values.cpu())
+
+        return Suspects(spread(found.times, 0), spread(found.scores(), math.nan), spread(found.rival, 0))
 
 
 def renumber(selection: dict[str, Any], rows: Tensor) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A learner, its recipe and its device, fitted to a data set and to the user's options."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from ndf.data.dataset import Data
 from ndf.errors import NdfError, choose, require_positive
-from ndf.learners import LEARNERS
+from ndf.learners.custom import find_learner
 from ndf.learners.learner import Learner, Recipe, Task
 from ndf.training.devices import find_device
 
@@ -23,6 +24,10 @@ class Setup:
     recipe: Recipe
     task: Task
     device: torch.device
+    compile: bool = False
+
+    def make_optimizer(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
+        return (self.learner.optimizer or self.recipe.make_optimizer)(parameters)
 
     def steps(self, size: int) -> int:
         return max(1, math.floor(self.recipe.epochs * size / self.recipe.batch_size + 1e-9))
@@ -35,7 +40,7 @@ class Setup:
         """The cheaper stand-in with its own recipe, for as many epochs over `size` examples."""
         learner = self.learner.proxy or self.learner
         recipe = replace(_fitted(learner, style, self.task, size), epochs=self.recipe.epochs)
-        return replace(self, learner=learner, style=style, recipe=recipe)
+        return replace(self, learner=learner, style=style, recipe=recipe, compile=False)
 
     def proxy(self, size: int) -> "Setup":
         """The stand-in for episodes: its rate moves in proportion when the user moves this learner's."""
@@ -73,11 +78,13 @@ def make_setup(
     epochs: float | None = None,
     lr: float | None = None,
     batch_size: int | None = None,
+    decay: bool = False,
     device: str = "auto",
+    compile: bool = False,
 ) -> Setup:
     require_positive(epochs=epochs, lr=lr, batch_size=batch_size)
     place = find_device(device)
-    chosen = choose(LEARNERS, learner or default_learner(data, place), "learner")
+    chosen = find_learner(learner or default_learner(data, place), data.encoder.kind)
     if chosen.reads != data.encoder.kind:
         raise NdfError(f"{chosen.name} reads {chosen.reads}s, but {data.name} holds {data.encoder.kind}s")
     if batch_size == 1:
@@ -86,5 +93,7 @@ def make_setup(
         raise NdfError(f"--batch-size {batch_size} is more than the {len(data.train):,} training examples")
     task = Task.of(data.train.inputs, data.encoder, len(data.classes))
     fitted = _fitted(chosen, recipe, task, len(data.train))
-    setup = Setup(learner=chosen, style=recipe, recipe=fitted, task=task, device=place)
+    if decay and fitted.warmup is None:
+        fitted = replace(fitted, warmup=0.0, drops=())
+    setup = Setup(learner=chosen, style=recipe, recipe=fitted, task=task, device=place, compile=compile)
     return setup.changed(epochs=epochs, lr=lr, batch_size=batch_size)

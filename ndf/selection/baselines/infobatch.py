@@ -21,8 +21,8 @@ class InfoBatch(Sieve):
         self.weights = torch.empty(0, device=context.device)  # in step with the queue
         self.final_step = round(context.steps * (1 - FINAL_PHASE))
 
-    def observe(self, step: int, indices: Tensor, logits: Tensor) -> None:
-        self.memory.observe(step, indices, logits)
+    def observe(self, step: int, indices: Tensor, outputs: Tensor) -> None:
+        self.memory.observe(step, indices, outputs)
 
     def candidates(self, step: int) -> Tensor:
         return self.stream.up_to(self.context.size)

@@ -1,0 +1,111 @@
+"""Several processes on one job, through torch.distributed. With one process, each call does nothing."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from ndf.errors import NdfError, first_line
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    count: int = 1
+
+    @classmethod
+    def current(cls) -> "Ranks":
+        return (
+            cls(dist.get_rank(), dist.get_world_size())
+            if dist.is_available() and dist.is_initialized()
+            else cls()
+        )
+
+    @property
+    def first(self) -> bool:
+        return self.rank == 0
+
+    def share(self, rows: Tensor) -> Tensor:
+        """This rank's part. Short of an even split, the last rows are padded with the first."""
+        if self.count == 1:
+            return rows
+        each = -(-len(rows) // self.count)
+        return rows[torch.arange(self.rank * each, (self.rank + 1) * each, device=rows.device) % len(rows)]
+
+    def gather(self, part: Tensor, total: int) -> Tensor:
+        """Undoes `share` of `total` rows."""
+        if self.count == 1:
+            return part
+        sent = part.to("cuda" if dist.get_backend() == "nccl" else part.device).contiguous()
+        parts = [torch.empty_like(sent) for _ in range(self.count)]
+        dist.all_gather(parts, sent)
+        return torch.cat(parts)[:total].to(part.device)
+
+    def copy_first(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.count > 1 else ():
+            dist.broadcast(tensor, 0)
+
+    def collect(self, value: T) -> list[T]:
+        if self.count == 1:
+            return [value]
+        values: list[Any] = [None] * self.count
+        dist.all_gather_object(values, value)
+        return values
+
+    def ask_first(self, work: Callable[[], T]) -> T:
+        """Only the first rank does the work, and every rank gets its answer or its refusal."""
+        if self.count == 1:
+            return work()
+        message: list[Any] = [None]
+        try:
+            message[0] = work() if self.first else None
+        except NdfError as error:
+            message[0] = error
+        dist.broadcast_object_list(message, 0)
+        if isinstance(message[0], NdfError):
+            raise message[0]
+        return message[0]
+
+
+ALONE = Ranks()
+
+
+def launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
+
+
+def restarted() -> bool:
+    """torchrun started this process in place of one that failed."""
+    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)) > 0
+
+
+@contextmanager
+def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
+    """The processes that torchrun launched, if it did."""
+    if not wanted or not launched() or dist.is_initialized():
+        yield Ranks.current() if wanted else ALONE
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    store, rank, count = next(dist.rendezvous("env://"))
+    # torchrun's store outlives a restart, with the dead processes' addresses in it.
+    store = dist.PrefixStore(f"ndf/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=count
+    )
+    try:
+        yield Ranks(rank, count)
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error):
+            raise NdfError(
+                f"lost another rank; --resume continues the job ({first_line(error)[:160]})"
+            ) from None
+        raise
+    dist.destroy_process_group()

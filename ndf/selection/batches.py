@@ -1,0 +1,69 @@
+"""Reading a user's data set, and calling a user's model on what comes out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import IterableDataset
+
+from ndf.errors import NdfError
+
+LABEL_KEYS = ("labels", "label", "target", "targets", "y")
+
+Forward = Callable[[nn.Module, Any], tuple[Any, Any]]  # a model and a batch, to outputs and targets
+
+
+def size_of(dataset: Any) -> int:
+    if isinstance(dataset, torch.utils.data.DataLoader):
+        raise NdfError("pass the data set itself, not a DataLoader: loader.dataset")
+    if isinstance(dataset, Mapping):
+        raise NdfError(f"pass one split of the data set, such as dataset[{next(iter(dataset), 'train')!r}]")
+    if isinstance(dataset, IterableDataset) or not (
+        hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    ):
+        raise NdfError(
+            f"selection picks examples by index, and {type(dataset).__name__} has none; "
+            "pass a map-style data set, with __len__ and __getitem__ (not a streaming or iterable one)"
+        )
+    if not len(dataset):
+        raise NdfError("the data set is empty")
+    return len(dataset)
+
+
+def examples_at(dataset: Any, rows: Sequence[int]) -> list[Any]:
+    if getattr(dataset, "__getitems__", None):
+        return dataset.__getitems__(rows)
+    return [dataset[row] for row in rows]
+
+
+def mapped(change: Callable[[Tensor], Tensor], batch: Any) -> Any:
+    """The batch with each of its tensors changed."""
+    if isinstance(batch, Tensor):
+        return change(batch)
+    if isinstance(batch, Mapping):
+        return {key: mapped(change, value) for key, value in batch.items()}
+    if isinstance(batch, list | tuple):
+        parts = [mapped(change, value) for value in batch]
+        return type(batch)(*parts) if hasattr(batch, "_fields") else parts
+    return batch
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
+
+
+def usual_forward(model: nn.Module, batch: Any) -> tuple[Any, Any]:
+    """`model(*inputs)` for a tuple that ends in its targets; for a dict, by keyword unless one input is left."""
+    if isinstance(batch, Mapping) and (key := next((name for name in LABEL_KEYS if name in batch), None)):
+        inputs = {name: value for name, value in batch.items() if name != key}
+        outputs = model(*inputs.values()) if len(inputs) == 1 else model(**inputs)
+        return getattr(outputs, "logits", outputs), batch[key]
+    if isinstance(batch, list | tuple) and len(batch) > 1:
+        outputs = model(*batch[:-1])
+        return getattr(outputs, "logits", outputs), batch[-1]
+    raise NdfError(
+        f"a batch must be (inputs, labels), or a dict with one of {', '.join(LABEL_KEYS)}; "
+        "for any other, pass forward=lambda model, batch: (outputs, labels)"
+    )

@@ -1,0 +1,94 @@
+"""What a learned selector has seen of a run, turned into the state of a block of candidates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ndf.selection import features
+from ndf.selection.history import History
+from ndf.selection.memory import Memory
+from ndf.selection.policy import Policy
+from ndf.selection.selector import Context
+from ndf.selection.stateful import Stateful
+
+LEAST_SCANS = 16  # in a run, so that progress is never far out of date
+MAX_SCAN = 16_384
+DEV_CHECKS = 10
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """One scan's states and actions, for algorithms that learn from them."""
+
+    step: int
+    indices: Tensor
+    values: Tensor
+    keep: Tensor
+    offsets: Tensor  # see `Policy.chances`
+
+    def take(self, rows: Tensor) -> "Decisions":
+        return Decisions(
+            self.step, self.indices[rows], self.values[rows], self.keep[rows], self.offsets[rows]
+        )
+
+
+Watch = Callable[[Decisions], None]
+
+
+def reads_classes(policy: Policy) -> bool:
+    return any(features.FEATURES[name].reads_classes for name in policy.features)
+
+
+class Observer(Stateful):
+    constants = ("context", "policy")
+
+    def __init__(self, context: Context, policy: Policy) -> None:
+        policy.require_fit(context.classes)
+        self.context, self.policy = context, policy.with_weights(policy.weights.to(context.device))
+        self.fresh, self.reads_classes = policy.signal == "fresh", reads_classes(policy)
+        self.memory = Memory(context, with_logits=self.reads_classes and not self.fresh)
+        self.history = None
+        if "history" in policy.features and context.bank:
+            self.history = History(context, context.bank(False))
+        self.dev_accuracy, self.dev_checks = 0.0, 0
+
+    def state(self, step: int, indices: Tensor) -> features.State:
+        context, memory, names = self.context, self.memory, self.policy.features
+        settled, progress = memory.settle(), step / context.steps
+        if settled and self.history:
+            self.history.add(*settled)
+        of_candidates = partial(torch.index_select, dim=0, index=indices)  # far quicker than `[indices]`
+        logits: Tensor | None
+        if self.fresh:
+            logits = context.score(indices)
+            loss = context.losses(indices, logits)
+        else:
+            logits = None if memory.logits is None else of_candidates(memory.logits)
+            loss = of_candidates(memory.loss)
+        if "dev_accuracy" in names and self.dev_checks < int(progress * DEV_CHECKS):
+            assert context.dev_accuracy
+            self.dev_accuracy = max(self.dev_accuracy, context.dev_accuracy())
+            self.dev_checks = int(progress * DEV_CHECKS)
+        return features.State(
+            loss=loss,
+            logits=logits,
+            labels=of_candidates(context.labels) if self.reads_classes else None,
+            age=(step - of_candidates(memory.step)) * (context.batch_size / context.size),
+            visits=of_candidates(memory.visits),
+            lengths=context.lengths(indices) if context.lengths and "length" in names else None,
+            echoes=self.history.echoes(indices) if self.history else None,
+            progress=progress,
+            classes=context.classes,
+            batch_size=context.batch_size,
+            mean_loss=memory.total_loss / memory.trained if memory.trained else torch.tensor(torch.inf),
+            dev_accuracy=self.dev_accuracy,
+        )
+
+    def protected(self, indices: Tensor, favour: Tensor) -> Tensor:
+        """A rare class looks hard or mislabelled to the learner, so it gets the average favour at least."""
+        if self.context.rare is None:
+            return favour
+        return torch.where(self.context.rare(indices), favour.clamp(min=favour.nanmean()), favour)

@@ -1,0 +1,127 @@
+"""The sampler of Lee 2020, "Adaptive Dataset Sampling by Deep Reinforcement Learning". It learns as it runs.
+
+    s_{t+1} = η(f_B, l_B)                   the history logger, over a batch's features and logits
+    π(· | s_t, f_previous) = softmax(…)     the policy, over all N examples, one draw after another
+    r_t = 80 exp(−2 × dev loss)             b_t = 0.9 b_{t−1} + 0.1 r_t             A_t = r_t − b_t
+    loss = −(A_t log π(a) − c_H π(a) log π(a))
+
+Draws keep no graph and no distribution. The update replays the window's inputs and takes the N-way softmax
+one batch at a time, which gives the same gradient in bounded memory.
+
+Where the paper is silent: the baseline starts at the first reward, and the logger reads a batch one example
+after another.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ndf import seeds
+from ndf.selection.selector import Batch, Context, Selector
+
+WIDTH = 32
+REWARD_EVERY, UPDATE_EVERY = 20, 100  # steps
+REWARD_SCALE, BASELINE_DECAY, ENTROPY_WEIGHT, RATE = 80.0, 0.9, 1e-4, 3.5e-4
+
+
+class Networks(nn.Module):
+    def __init__(self, size: int, classes: int) -> None:
+        super().__init__()
+        self.logger = nn.LSTM(WIDTH + classes, WIDTH, 2)
+        self.summary = nn.Linear(WIDTH, WIDTH)
+        self.encoder = nn.Linear(2 * WIDTH, WIDTH)
+        self.policy = nn.LSTM(WIDTH, WIDTH, 2)
+        self.decoder = nn.Linear(WIDTH, size)
+
+    def advance(self, values: Tensor, hidden: list[Tensor]) -> Tensor:
+        """One draw's step of `policy`, in place on [h, c, h, c]; many times quicker than calling it."""
+        for layer, weights in enumerate(self.policy.all_weights):
+            state = slice(2 * layer, 2 * layer + 2)
+            hidden[state] = torch.lstm_cell(values, hidden[state], *weights)  # type: ignore[misc, arg-type]
+            values = hidden[2 * layer]
+        return values
+
+
+class OnlineOrder(Selector):
+    constants = ("context", "bank")
+
+    def __init__(self, context: Context, with_features: bool = True) -> None:
+        super().__init__(context)
+        assert context.bank and context.dev_loss
+        if with_features:
+            self.bank = context.bank(True) * math.sqrt(WIDTH)
+        else:
+            self.bank = torch.ones(1, WIDTH, device=context.device).expand(context.size, -1)
+        with seeds.borrowed(seeds.derive(context.seed, "sampler")):
+            self.networks = Networks(context.size, context.classes).to(context.device)
+        self.optimizer = torch.optim.Adam(self.networks.parameters(), RATE)
+        self.random = seeds.generator(context.seed, "order", context.device)
+        self.baseline: float | None = None
+        self.updates: list[dict[str, float | list[int]]] = []
+        self._reset()
+
+    def _reset(self) -> None:
+        self.summary = self.previous = torch.zeros(1, WIDTH, device=self.context.device)
+        self.logger_state = [torch.zeros(2, WIDTH, device=self.context.device)] * 2
+        self.policy_state = [self.summary] * 4
+        self.drawn: list[Tensor] = []
+        self.logits: list[Tensor] = []
+        self.advantages: list[float] = []
+
+    @torch.no_grad()
+    def batch(self, step: int) -> Batch:
+        networks, context, drawn = self.networks, self.context, []
+        table, bias = networks.decoder.weight.T.contiguous(), networks.decoder.bias
+        for luck in torch.rand(context.batch_size, 1, generator=self.random, device=context.device):
+            encoded = networks.encoder(torch.cat([self.summary, self.previous], 1))
+            logits = torch.addmm(bias, networks.advance(encoded, self.policy_state), table)[0]
+            below = logits.softmax(0).cumsum(0)
+            drawn.append(torch.searchsorted(below, luck * below[-1]).clamp_(max=context.size - 1))
+            self.previous = self.bank.index_select(0, drawn[-1])
+        return Batch(torch.cat(drawn))
+
+    def observe(self, step: int, indices: Tensor, outputs: Tensor) -> None:
+        outputs = outputs.nan_to_num()  # the loop reports a diverged learner
+        self.drawn.append(indices)
+        self.logits.append(outputs)
+        with torch.no_grad():
+            seen = torch.cat([self.bank[indices], outputs], 1)
+            states, hidden = self.networks.logger(seen, tuple(self.logger_state))
+            self.summary, self.logger_state = self.networks.summary(states[-1:]), list(hidden)
+        if (step + 1) % REWARD_EVERY == 0:
+            assert self.context.dev_loss
+            loss = self.context.dev_loss()
+            reward = REWARD_SCALE * math.exp(-2 * loss) if math.isfinite(loss) else 0.0
+            before = reward if self.baseline is None else self.baseline
+            self.baseline = BASELINE_DECAY * before + (1 - BASELINE_DECAY) * reward
+            self.advantages.append(reward - self.baseline)
+        if (step + 1) % UPDATE_EVERY == 0:
+            self.optimizer.zero_grad()
+            loss = self.backward()
+            self.optimizer.step()
+            times = torch.cat(self.drawn).bincount(minlength=self.context.size)
+            self.updates.append({"step": step + 1, "policy_loss": loss, "draws": times.bincount().tolist()})
+            self._reset()
+
+    def replayed(self) -> Tensor:
+        """What the decoder was given at each draw of this window, with its graph."""
+        networks, size = self.networks, self.context.batch_size
+        values = self.bank[torch.cat(self.drawn)]
+        states, _ = networks.logger(torch.cat([values, torch.cat(self.logits)], 1))
+        start = values.new_zeros(1, WIDTH)
+        summaries = torch.cat([start, networks.summary(states[size - 1 :: size])[:-1]])
+        given = torch.cat([summaries.repeat_interleave(size, 0), torch.cat([start, values[:-1]])], 1)
+        return networks.policy(networks.encoder(given))[0]
+
+    def backward(self) -> float:
+        """Accumulate the gradient of the window's mean policy loss, and return that loss."""
+        states, total = self.replayed(), []
+        cut = [part.requires_grad_() for part in states.detach().split(self.context.batch_size)]
+        for step, (state, actions) in enumerate(zip(cut, self.drawn, strict=True)):
+            log_pi = -nn.functional.cross_entropy(self.networks.decoder(state), actions, reduction="none")
+            gain = self.advantages[step // REWARD_EVERY] * log_pi - ENTROPY_WEIGHT * log_pi.exp() * log_pi
+            (loss := -gain.mean() / len(cut)).backward()
+            total.append(loss.detach())
+        states.backward(torch.cat([part.grad for part in cut if part.grad is not None]))
+        return float(torch.stack(total).sum())

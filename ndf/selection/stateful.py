@@ -1,0 +1,45 @@
+"""Saving and restoring whatever a selector has accumulated, without code for each kind of selector."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+
+class Stateful:
+    """Its state is its attributes: numbers, tensors, generators, lists of those, and other such objects."""
+
+    constants: ClassVar[tuple[str, ...]] = ("context",)  # attributes that the constructor gives back
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: _captured(value) for name, value in vars(self).items() if name not in self.constants}
+
+    def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
+        for name, saved in state.items():
+            present = getattr(self, name, None)
+            if isinstance(present, Stateful):
+                present.load_state_dict(saved, device)
+            elif isinstance(present, torch.Generator):
+                present.set_state(saved.cpu())
+            elif isinstance(present, torch.nn.Module | torch.optim.Optimizer):
+                present.load_state_dict(saved)
+            elif present is not None or not isinstance(saved, dict):  # only the first rank keeps some parts
+                setattr(self, name, copied(saved, device))
+
+
+def _captured(value: Any) -> Any:
+    if isinstance(value, Stateful):
+        return value.state_dict()
+    if isinstance(value, torch.Generator):
+        return value.get_state()
+    return copied(value.state_dict() if hasattr(value, "state_dict") else value, torch.device("cpu"))
+
+
+def copied(value: Any, device: torch.device) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().to(device, copy=True)
+    if isinstance(value, dict):
+        return {key: copied(item, device) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [copied(item, device) for item in value]
+    return value
