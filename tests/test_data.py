@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import datasets
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -22,6 +23,11 @@ def test_images_decode_to_their_pixels(image_folder):
     assert data.classes == COLOURS and data.train.inputs.dtype == torch.uint8
     assert np.array_equal(data.train.inputs[4], picture(1, seed=154))
     assert data.load_test().labels.tolist() == [0, 1, 2] * 10
+
+
+def test_digits_decode_to_the_same_tensors_in_every_release(digits):
+    prints = digits.train.fingerprint(), digits.load_test().fingerprint()
+    assert prints == ("d0e7f90232efee04cb03", "1f428673920c56702323") and digits.notes == ()
 
 
 def test_other_sizes_and_modes_are_converted(tmp_path):
@@ -49,17 +55,19 @@ def test_decoding_happens_once_and_again_when_the_source_or_the_cache_changes(
     folder, reads = shutil.copytree(image_folder, tmp_path / "data"), []
     monkeypatch.setenv("NDF_CACHE", str(tmp_path / "cache"))
     read = sources.Source.read
-    monkeypatch.setattr(sources.Source, "read", lambda self, split: reads.append(split) or read(self, split))
+    monkeypatch.setattr(sources.Source, "read", lambda *given: reads.append(given[1]) or read(*given))
     first = ndf.load_data(folder).train
     assert ndf.load_data(folder).train.fingerprint() == first.fingerprint() and reads == ["train"]
     assert len(list(folder.iterdir())) == 2
 
     (entry,) = (tmp_path / "cache").iterdir()
-    for damaged in (entry.read_bytes()[:-9] + b"\xff" * 9, entry.read_bytes()[:50]):
+    whole, expected = entry.read_bytes(), first.fingerprint()
+    for damaged in (whole[:-9] + b"\xff" * 9, whole[:50], whole.replace(b"green", b"groan")):
         entry.write_bytes(damaged)
-        assert ndf.load_data(folder).train.fingerprint() == first.fingerprint()
+        again = ndf.load_data(folder)
+        assert again.train.fingerprint() == expected and again.classes == COLOURS
     shutil.copy(folder / "test-00000-of-00001.parquet", folder / "train-00000-of-00001.parquet")
-    assert len(ndf.load_data(folder).train) == 30 and len(reads) == 4
+    assert len(ndf.load_data(folder).train) == 30 and len(reads) == 5
 
 
 def test_a_built_in_name_is_looked_for_locally_then_on_the_hub(image_folder, tmp_path, monkeypatch):
@@ -67,20 +75,37 @@ def test_a_built_in_name_is_looked_for_locally_then_on_the_hub(image_folder, tmp
     shutil.copytree(image_folder, tmp_path / "mnist")
     assert sources.find("MNIST").place == tmp_path / "mnist"
 
+    monkeypatch.setattr(huggingface_hub.HfApi, "dataset_info", lambda *_, **__: None)
     asked, load = [], datasets.load_dataset_builder
     monkeypatch.setattr(
         datasets, "load_dataset_builder", lambda name, **k: asked.append(name) or load(str(image_folder), **k)
     )
     assert len(ndf.load_data("cifar10").train) == len(ndf.load_data("someone/colours").train) == 150
     assert asked == ["uoft-cs/cifar10", "someone/colours"]
+    data = ndf.load_data("someone/colours")
+    assert data.classes == COLOURS and data.load_test().labels.tolist() == [0, 1, 2] * 10
+
+
+def test_an_unreachable_hub_is_tried_once(monkeypatch):
+    tries = []
+
+    def refuse(_, name, timeout):
+        tries.append(timeout)
+        raise ConnectionError("Connection refused\nand a long story")
+
+    monkeypatch.setattr(huggingface_hub.HfApi, "dataset_info", refuse)
+    monkeypatch.setattr(datasets, "load_dataset_builder", None)
+    with pytest.raises(ndf.NdfError, match=r"^cannot reach the Hub for a/b: Connection refused; [^\n]*$"):
+        ndf.load_data("a/b")
+    assert tries == [5]
 
 
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"text": ["a", "b"], "other": ["c", "d"], "label": [0, 1]}, "exactly one image or text column"),
-        ({"text": ["a", "b"], "stars": [0, 1]}, "'label' column"),
-        ({"text": ["a", None], "label": [0, 1]}, "row 1 .* has no 'text'"),
+        ({"text": ["a", "b"], "body": ["c", "d"], "label": [0, 1]}, "pass --input .*text, body"),
+        ({"text": ["a", "b"], "stars": [0, 1]}, "pass --label: text, stars"),
+        ({"text": ["a", "b"], "label": [0, None]}, "row 1 has no label"),
         ({"text": ["a", "b"], "label": [1, 1]}, "only one class"),
     ],
 )

@@ -2,34 +2,47 @@
 
 import json
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import platformdirs
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
+from torch import Tensor
 
 from ndf import files
-from ndf.data.dataset import Split
 
-DECODER_VERSION = 1  # raise it when decoding changes, so that old entries are not read
+DECODER_VERSION = 2  # raise it when decoding changes, so that old entries are not read
 
-Entry = tuple[Split, dict[str, Any]]
+Entry = tuple[dict[str, Tensor], dict[str, Any]]
 
 
 def cached(key: Any, decode: Callable[[], Entry]) -> Entry:
+    """An entry whose `about` says "volatile" depends on more than its key, and is not kept."""
     folder = Path(os.environ.get("NDF_CACHE") or platformdirs.user_cache_dir("ndf"))
     path = folder / f"{files.digest([DECODER_VERSION, key])}.safetensors"
     # A missing or damaged entry is decoded again; a cache that cannot be written only costs time.
     with suppress(OSError, SafetensorError, ValueError, KeyError, TypeError), safe_open(path, "pt") as file:
-        about = json.loads(file.metadata()["ndf"])
-        split = Split(file.get_tensor("inputs"), file.get_tensor("labels"))
-        if split.fingerprint() == about["fingerprint"]:
-            return split, about
-    split, about = decode()
-    metadata = {"ndf": json.dumps({**about, "fingerprint": split.fingerprint()})}
-    with suppress(OSError):
-        files.write(path, save({"inputs": split.inputs, "labels": split.labels}, metadata))
-    return split, about
+        about, checksum = json.loads(file.metadata()["ndf"])
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(tensors, about) == checksum:
+            return tensors, about
+    tensors, about = decode()
+    if not about.get("volatile"):
+        # Not `files.write`, which needs the whole entry in memory a second time.
+        with suppress(OSError, SafetensorError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=folder) as scratch:
+                partial = Path(scratch) / path.name
+                save_file(tensors, partial, {"ndf": json.dumps([about, _checksum(tensors, about)])})
+                partial.replace(path)
+    return tensors, about
+
+
+def _checksum(tensors: dict[str, Tensor], about: dict[str, Any]) -> str:
+    parts = {name: (str(t.dtype), t.shape, zlib.crc32(t.numpy().ravel().data)) for name, t in tensors.items()}
+    return files.digest([parts, about])

@@ -1,8 +1,9 @@
 """A data set in memory, and stratified ways to cut it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,8 +15,8 @@ from ndf.data.encoders import Encoder
 
 @dataclass(frozen=True)
 class Split:
-    inputs: Tensor  # uint8 images [n, height, width, channels], or int16 word ids [n, length]
-    labels: Tensor  # int64 [n]
+    inputs: Tensor  # uint8 images [n, height, width, channels], int16 word ids [n, length] or float32 [n, d]
+    labels: Tensor  # int64 [n]; −1 for a test label that training never had
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -54,6 +55,13 @@ class Data:
     classes: tuple[str, ...]
     label_noise: float = 0.0
     labels: str | None = None
+    notes: tuple[str, ...] = ()  # what was inferred, for the user to check
+    # How the user finds each training example in the source: a file name, a line or a row.
+    names: Callable[[], Sequence[str | int]] = tuple
+
+    def __post_init__(self) -> None:
+        if self.names is tuple:
+            object.__setattr__(self, "names", partial(range, len(self.train)))
 
     def describe(self) -> dict[str, Any]:
         return {

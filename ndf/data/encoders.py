@@ -1,17 +1,23 @@
-"""Raw images and texts to compact tensors. An encoder is fitted on training inputs and saved with a run."""
+"""Raw inputs to compact tensors. An encoder is fitted on training inputs and saved with a run."""
 
 import io
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from ndf.data.rows import Layout
+from ndf.data.table_encoder import TableEncoder
 from ndf.errors import NdfError, first_line
 
 PAD, UNKNOWN, FIRST_WORD = 0, 1, 2
@@ -19,20 +25,31 @@ MAX_WORDS = 20_000
 MAX_LENGTH = 448
 MAX_SIDE = 64
 SHAPE_SAMPLE = 200
+CHUNK = 64
 
-RawImage = bytes | Path
+RawImage = bytes | Path | np.ndarray
 
 
-def _open_image(raw: RawImage, row: int) -> Image.Image:
+@contextmanager
+def _opened(raw: RawImage, row: int) -> Iterator[Image.Image]:
+    """Pillow decodes on first use, so a damaged file may fail anywhere in the block."""
+    if isinstance(raw, np.ndarray):
+        yield Image.fromarray(raw)
+        return
     try:
-        image = Image.open(io.BytesIO(raw) if isinstance(raw, bytes) else raw)
-        ImageOps.exif_transpose(image, in_place=True)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        with Image.open(io.BytesIO(raw) if isinstance(raw, bytes) else raw) as image:
+            yield image
+    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
         name = f"the image in row {row}" if isinstance(raw, bytes) else raw
-        raise NdfError(f"cannot read {name}: {first_line(error)}") from None
-    if image.mode.startswith("I;16"):  # Pillow's own conversion clips these instead of scaling
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image
+        cause = "it is not an image" if isinstance(error, UnidentifiedImageError) else first_line(error)
+        raise NdfError(f"cannot read {name}: {cause}") from None
+
+
+def _shape(raw: RawImage, row: int) -> tuple[tuple[int, int], bool]:
+    """The upright size, and whether the image is grey. Most formats tell without being decoded."""
+    with _opened(raw, row) as image:
+        turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size[::-1] if turned else image.size, Image.getmodebase(image.mode) == "L"
 
 
 @dataclass(frozen=True)
@@ -41,22 +58,47 @@ class ImageEncoder:
     height: int
     width: int
     channels: int
+    layout: Layout | None = field(default=None, compare=False)
 
     @classmethod
     def fit(cls, raw: Sequence[RawImage]) -> "ImageEncoder":
-        """The commonest size, shrunk to MAX_SIDE; grey only if every sampled image is."""
-        images = [_open_image(raw[row], row) for row in range(0, len(raw), len(raw) // SHAPE_SAMPLE + 1)]
-        width, height = Counter(image.size for image in images).most_common(1)[0][0]
+        """The commonest size, or the median if none is common, shrunk to MAX_SIDE; grey only if all are."""
+        shapes = [_shape(raw[row], row) for row in range(0, len(raw), len(raw) // SHAPE_SAMPLE + 1)]
+        (width, height), count = Counter(size for size, _ in shapes).most_common(1)[0]
+        if count <= max(1, len(shapes) // 10):
+            width, height = np.median([size for size, _ in shapes], axis=0).tolist()
         shrink = min(1, MAX_SIDE / max(width, height))
-        grey = all(Image.getmodebase(image.mode) == "L" for image in images)
+        grey = all(grey for _, grey in shapes)
+        if grey and isinstance(raw[0], Path):  # loose files are a mixture more often than a data set is
+            grey = all(_shape(item, row)[1] for row, item in enumerate(raw))
         return cls(max(1, round(height * shrink)), max(1, round(width * shrink)), 1 if grey else 3)
 
-    def encode(self, raw: Sequence[RawImage]) -> Tensor:
+    def encode(self, raw: Sequence[RawImage], rows: Sequence[int] | None = None) -> Tensor:
+        """`rows` numbers the images in messages."""
         pixels = np.empty((len(raw), self.height, self.width, self.channels), np.uint8)
-        for row, item in enumerate(raw):
-            image = _open_image(item, row).convert("L" if self.channels == 1 else "RGB")
-            pixels[row] = np.asarray(image.resize((self.width, self.height))).reshape(pixels.shape[1:])
+        if isinstance(raw, np.ndarray) and (*raw.shape, 1)[:4] == pixels.shape:
+            pixels[:] = raw.reshape(pixels.shape)
+            return torch.from_numpy(pixels)
+
+        def fill(start: int) -> None:
+            for place in range(start, min(start + CHUNK, len(raw))):
+                with _opened(raw[place], place if rows is None else rows[place]) as image:
+                    pixels[place] = np.asarray(self._fitted(image)).reshape(pixels.shape[1:])
+
+        # Pillow frees the interpreter while it decodes, which repays threads only for larger images.
+        with ThreadPoolExecutor(torch.get_num_threads() if max(pixels.shape[1:3]) == MAX_SIDE else 1) as pool:
+            list(pool.map(fill, range(0, len(raw), CHUNK)))
         return torch.from_numpy(pixels)
+
+    def _fitted(self, image: Image.Image) -> Image.Image:
+        side = max(self.width, self.height)
+        image.draft(None, (side, side))  # JPEG can decode straight to a fraction of its size
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I;16"):  # Pillow's own conversion clips these instead of scaling
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:  # or black strokes on nothing would come out all black
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("L" if self.channels == 1 else "RGB").resize((self.width, self.height))
 
     def blank(self) -> Tensor:
         return torch.zeros(1, self.height, self.width, self.channels, dtype=torch.uint8)
@@ -67,9 +109,6 @@ class ImageEncoder:
 
 def _words(texts: Sequence[str]) -> tuple[Any, np.ndarray]:
     """Every text's lower-case words, end to end, and the row that each came from."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     lower = pc.utf8_lower(pa.array(texts, pa.large_string()))
     pieces = pc.split_pattern_regex(pc.replace_substring(lower, "’", "'"), r"(<br ?/?>|[^\pL\pM\pN'])+")
     real = pc.not_equal(pieces.flatten(), "")
@@ -81,6 +120,7 @@ class TextEncoder:
     kind: ClassVar[str] = "text"
     vocabulary: Sequence[str]  # commonest first
     length: int
+    layout: Layout | None = field(default=None, compare=False)
 
     @classmethod
     def fit(cls, raw: Sequence[str]) -> "TextEncoder":
@@ -92,9 +132,6 @@ class TextEncoder:
 
     def encode(self, raw: Sequence[str]) -> Tensor:
         """Word ids, padded on the right. A long text keeps its start and its end, where verdicts are."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
         words, rows = _words(raw)
         known = pc.index_in(words, pa.array(self.vocabulary, words.type))
         ids = known.fill_null(UNKNOWN - FIRST_WORD).to_numpy() + FIRST_WORD
@@ -116,8 +153,8 @@ class TextEncoder:
         return " ".join("[?]" if i == UNKNOWN else self.vocabulary[i - FIRST_WORD] for i in ids)
 
 
-Encoder = ImageEncoder | TextEncoder
-ENCODERS: dict[str, Any] = {"image": ImageEncoder, "text": TextEncoder}
+Encoder = ImageEncoder | TextEncoder | TableEncoder
+ENCODERS: dict[str, Any] = {"image": ImageEncoder, "text": TextEncoder, "table": TableEncoder}
 
 
 def encoder_to_json(encoder: Encoder) -> dict[str, Any]:
@@ -125,4 +162,5 @@ def encoder_to_json(encoder: Encoder) -> dict[str, Any]:
 
 
 def encoder_from_json(saved: dict[str, Any]) -> Encoder:
-    return ENCODERS[saved["kind"]](**{key: value for key, value in saved.items() if key != "kind"})
+    fields = {key: value for key, value in saved.items() if key not in ("kind", "layout")}
+    return ENCODERS[saved["kind"]](**fields, layout=saved.get("layout") and Layout(**saved["layout"]))

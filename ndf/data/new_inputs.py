@@ -1,47 +1,38 @@
-"""Inputs for a finished model: image files, lines of text, or a data set's test split."""
+"""Inputs for a finished model: image files, lines of text, a data file, or a data set's test split."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+import pyarrow as pa
 
 from ndf.data import sources
-from ndf.data.sources import Raw
-from ndf.errors import NdfError
+from ndf.data.delimited import read_text
+from ndf.data.encoders import Encoder
+from ndf.data.image_folder import is_image
+from ndf.data.rows import Layout, Rows
 
 
-def read_inputs(name: str | Path, kind: str) -> tuple[Sequence[str | int], Raw]:
-    """Each input's name (a file, a line number or a row), and the inputs."""
-    path = Path(name).expanduser()
-    built_in = isinstance(name, str) and name.lower() in (sources.DIGITS, *sources.HUB_IDS)
-    has_splits = (path / "train").is_dir() and (path / "test").is_dir()
-    if kind == "image" and not built_in and not has_splits and (images := _image_files(path)):
-        return [str(image) for image in images], Raw(kind, images, [], [])
-    if kind == "text" and not built_in and path.is_file():
-        lines = _lines(path)
-        return list(lines), Raw(kind, list(lines.values()), [], [])
-    raw = sources.find(name).read("test")
-    if raw.kind != kind:
-        raise NdfError(f"{name} holds {raw.kind}s, but this model reads {kind}s")
-    return range(len(raw.inputs)), raw
+def read_inputs(name: str | Path, encoder: Encoder) -> Rows:
+    source, layout, path = sources.find(name), encoder.layout or Layout(), Path(name).expanduser()
+    single = isinstance(source.place, Path) and source.place.is_file()
+    if single and is_image(path.name):
+        return _images([path])
+    if single and encoder.kind == "text" and path.suffix.lower() in (".txt", ""):
+        lines = {number: line for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()}
+        if not (layout.separator == "\t" and all("\t" in line for line in lines.values())):
+            columns = {"text": pa.array(lines.values(), pa.large_string())}
+            return Rows(where=str(path), columns=columns, names=np.array(list(lines)), unit="line")
+
+    rows = source.read("test", layout)
+    if rows.unit != "file":
+        return rows
+    everything = [file for file in source.files if is_image(file)]
+    if len(source.splits) == 1 and len(rows) < len(everything):  # some are outside any class folder
+        return _images([path / file for file in everything])
+    return replace(rows, names=np.array([str(path / file) for file in rows.names], object), notes=())
 
 
-def _image_files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    readable = {suffix for suffix, format_ in Image.registered_extensions().items() if format_ in Image.OPEN}
-    found = (file for file in path.rglob("*") if file.suffix.lower() in readable and file.is_file())
-    return sorted(file for file in found if not any(p.startswith(".") for p in file.relative_to(path).parts))
-
-
-def _lines(path: Path) -> dict[int, str]:
-    if path.suffix.lower() not in (".txt", ""):
-        raise NdfError(f"{path}: this model reads a .txt file with one text a line, or a data set's folder")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise NdfError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
-    if not lines:
-        raise NdfError(f"{path} has no text")
-    return lines
+def _images(paths: list[Path]) -> Rows:
+    names = np.array(list(map(str, paths)), object)
+    return Rows(where=names[0], columns={"image": np.array(paths, object)}, names=names, unit="file")

@@ -1,118 +1,163 @@
-"""Finding a data set and reading one split of it, undecoded."""
+"""Finding a data set, and reading one split of it as rows."""
 
-import io
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import torch
-from PIL import Image
 
+from ndf.data import formats, hub
 from ndf.data.dataset import stratified
-from ndf.errors import NdfError, first_line
+from ndf.data.image_folder import files_under, is_image, read_images
+from ndf.data.rows import Layout, Rows, listed
+from ndf.errors import NdfError
 
 HUB_IDS = {"mnist": "ylecun/mnist", "cifar10": "uoft-cs/cifar10", "imdb": "stanfordnlp/imdb"}
 DIGITS = "digits"
 DIGITS_TEST = 450
 
-
-@dataclass(frozen=True)
-class Raw:
-    kind: str  # "image" or "text"
-    inputs: list[Any]
-    labels: list[str]  # class names, so that splits cannot disagree about numbering; empty if unlabelled
-    classes: list[str]
+Readers = dict[str, Callable[[Layout], Rows]]  # by split; data that is not split is all "train"
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    place: Path | str  # a local folder, a Hub id, or DIGITS
+    place: Path | str  # a local file or folder, a Hub id, or DIGITS
+
+    @cached_property
+    def files(self) -> list[str]:
+        return files_under(self.place) if isinstance(self.place, Path) and self.place.is_dir() else []
 
     def stamp(self) -> Any:
         """Changes whenever the local files do."""
         if isinstance(self.place, str):
             return self.place
-        stats = ((str(file), file.stat()) for file in sorted(self.place.rglob("*")) if file.is_file())
-        return [(file, stat.st_size, stat.st_mtime_ns) for file, stat in stats]
+        paths = [f"{self.place}/{name}" for name in self.files] or [str(self.place)]
+        try:
+            stats = [(path, os.stat(path)) for path in paths]  # noqa: PTH116  (Path objects double the time)
+        except OSError as error:
+            raise NdfError(f"cannot read {error.filename}: {error.strerror}") from None
+        return [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
 
-    def read(self, split: str) -> Raw:
-        return _read_digits(split) if self.place == DIGITS else _read_dataset(str(self.place), split)
+    @cached_property
+    def splits(self) -> Readers:
+        if self.place == DIGITS:
+            return {split: partial(_read_digits, split) for split in ("train", "test")}
+        if isinstance(self.place, str):
+            return _by_library(self.place)
+        return _in_folder(self.place, self.files) if self.place.is_dir() else _in_file(self.place)
 
-    def read_labelled(self, split: str) -> Raw:
-        raw = self.read(split)
-        if not raw.labels:
-            raise NdfError(f"every row of the {split} split of {self.name} needs a class in a 'label' column")
-        return raw
+    def read(self, split: str, layout: Layout) -> Rows:
+        """Asked for "test", a source with no such split gives all that it has."""
+        if split == "test" and split not in self.splits and len(self.splits) == 1:
+            (split,) = self.splits
+        if split not in self.splits:
+            raise NdfError(f"{self.place} has no {split} split, only {listed(self.splits)}")
+        rows = self.splits[split](layout)
+        unused = [name for name in self.splits if name not in ("train", "test")] * (split == "train")
+        return replace(rows, notes=(*rows.notes, *(f"The {name} split is not used." for name in unused)))
+
+
+def is_built_in(name: str | Path) -> bool:
+    return isinstance(name, str) and name.lower() in (DIGITS, *HUB_IDS)
 
 
 def find(name: str | Path) -> Source:
-    """A built-in name, then a local folder, then a Hub id. A `Path` is always a folder."""
-    if isinstance(name, str) and (key := name.lower()) in (DIGITS, *HUB_IDS):
-        local = Path(os.environ.get("NDF_DATA") or "data").expanduser() / key
+    """A built-in name, then a local path, then a Hub id. A `Path` is always local."""
+    if is_built_in(name):
+        local = Path(os.environ.get("NDF_DATA") or "data").expanduser() / (key := str(name).lower())
         if key in HUB_IDS and local.is_dir():
             return Source(key, local.resolve())
         return Source(key, HUB_IDS.get(key, DIGITS))
     path = Path(name).expanduser()
     if path.is_dir():
         return Source(path.resolve().name, path.resolve())
-    if path.exists():
-        raise NdfError(f"{name} is a single file; DATA must be a folder with train and test files")
+    if path.is_file():
+        return Source(path.name, path.parent.resolve() / path.name)  # a link's own name gives the format
+    if formats.suffix(path) in formats.SUFFIXES:
+        raise NdfError(f"cannot read {name}: no such file")
     if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not path.parent.is_dir():
         return Source(name, name)
-    raise NdfError(f"no data set {str(name)!r}: give digits, {', '.join(HUB_IDS)}, a folder or a Hub id")
+    raise NdfError(
+        f"no data set {str(name)!r}: give digits, {', '.join(HUB_IDS)}, a file, a folder or a Hub id"
+    )
 
 
-def _read_digits(split: str) -> Raw:
+def _in_file(path: Path) -> Readers:
+    splits = ("train", "test") if {"train", "test"} <= formats.npz_splits(path) else ("train",)
+    return {split: partial(formats.read_files, [path], split) for split in splits}
+
+
+def _in_folder(folder: Path, names: list[str]) -> Readers:
+    if not names:
+        raise NdfError(f"{folder} is empty")
+    card = (folder / "README.md").read_bytes() if "README.md" in names else b""
+    images = [name for name in names if is_image(name)]
+    others = [name for name in names if not is_image(name)]
+    tables = [name for name in others if formats.suffix(Path(name)) in formats.SUFFIXES]
+    if b"\nconfigs:" in card or (images and any(Path(name).stem == "metadata" for name in tables)):
+        return _by_library(folder)
+
+    named: dict[str | None, list[Path]] = {}
+    for name in tables:
+        named.setdefault(formats.split_of(name)[0], []).append(folder / name)
+    in_classes = len({name.rpartition("/")[0] for name in images}) > 1 and len(images) > len(tables)
+    listing = any(path.parent == folder for path in named.get("train", ()))
+    if images and (not tables or (in_classes and not listing)):
+        return _image_splits(folder, names, images)
+    if len(tables) == 1 and "test" not in named:
+        return _in_file(folder / tables[0])
+    if not tables:
+        return _by_library(folder)
+    if "train" not in named and None in named:
+        if len({re.sub(r"\d+", "", path.name) for path in named[None]}) > 1:
+            raise NdfError(f"{folder} holds several data files; give one of them: {listed(tables)}")
+        named["train"] = named.pop(None)
+    for paths in (paths for split, paths in named.items() if split):
+        if len({formats.suffix(path) for path in paths}) > 1:
+            raise NdfError(f"{folder} holds a split in several formats; give one file: {listed(tables)}")
+    return {split: partial(formats.read_files, paths, split) for split, paths in named.items() if split}
+
+
+def _image_splits(folder: Path, names: list[str], images: list[str]) -> Readers:
+    """A folder named `train` or `test` is a class, unless class folders are in it or all are named so."""
+    nested = [name.split("/") for name in images if "/" in name]
+    depth = 0
+    while nested and all(len(parts) > depth + 3 and parts[depth] == nested[0][depth] for parts in nested):
+        depth += 1  # an archive's own folder, around the splits
+    tops = {"/".join(parts[: depth + 1]): formats.split_of(parts[depth])[0] for parts in nested}
+    deep = any(len(parts) > depth + 2 and tops["/".join(parts[: depth + 1])] for parts in nested)
+    if "train" not in tops.values() or not (deep or all(tops.values())):
+        return {"train": lambda _: read_images(folder, names)}
+
+    def read(split: str, _: Layout) -> Rows:
+        within = tuple(f"{top}/" for top in tops if (tops[top] or top) == split)
+        return read_images(folder, [name for name in names if name.startswith(within)])
+
+    return {split or top: partial(read, split or top) for top, split in tops.items()}
+
+
+def _by_library(place: Path | str) -> Readers:
+    builder = hub.open_dataset(place)
+
+    def read(split: str, _: Layout) -> Rows:
+        return hub.read_split(builder, place, split)
+
+    return {str(split): partial(read, str(split)) for split in builder.config.data_files}
+
+
+def _read_digits(split: str, _: Layout) -> Rows:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     test, train = stratified(torch.from_numpy(digits.target), DIGITS_TEST, seed=0)
-    rows = (test if split == "test" else train).tolist()
-    images = []
-    for pixels in (digits.images[rows] * 255 / 16).round().astype("uint8"):
-        Image.fromarray(pixels).save(file := io.BytesIO(), "PPM")
-        images.append(file.getvalue())
-    return Raw("image", images, [str(digits.target[row]) for row in rows], list("0123456789"))
-
-
-def _read_dataset(place: str, split: str) -> Raw:
-    import datasets
-    import pyarrow as pa
-
-    datasets.disable_progress_bars()
-    datasets.logging.set_verbosity(datasets.logging.CRITICAL)
-    try:
-        builder = datasets.load_dataset_builder(place)
-        if builder.name == "csv":  # or the texts "NA" and "null" would go missing
-            builder.config.keep_default_na, builder.config.na_values = False, [""]
-        # Streaming opens this split's files alone, and leaves no second copy beside our cache.
-        stream = builder.as_streaming_dataset(split)
-        table = pa.concat_tables(stream.with_format("arrow").iter(batch_size=10_000))
-    except Exception as error:  # the library raises many unrelated types for bad files and networks
-        hint = "" if Path(place).is_dir() else " (to work offline, put its files in a folder under $NDF_DATA)"
-        raise NdfError(f"cannot read the {split} split of {place}: {first_line(error)}{hint}") from None
-
-    features = stream.features or datasets.Features.from_arrow_schema(table.schema)
-    label = next((name for name in features if name.lower() == "label"), None)
-    images = [name for name, type_ in features.items() if isinstance(type_, datasets.Image)]
-    texts = [field.name for field in table.schema if field.type in (pa.string(), pa.large_string())]
-    texts = [name for name in texts if name != label]
-    if len(images or texts) != 1:
-        raise NdfError(f"{place} needs exactly one image or text column; it has {', '.join(features)}")
-    column = (images or texts)[0]
-    for name in filter(None, (label, column)):
-        if table[name].null_count:
-            row = table[name].to_pylist().index(None)
-            raise NdfError(f"row {row} of the {split} split of {place} has no {name!r}")
-    inputs, values = table[column].to_pylist(), table[label].to_pylist() if label else []
-    if images:
-        inputs = [image["bytes"] or Path(image["path"]) for image in inputs]
-    if label and isinstance(features[label], datasets.ClassLabel):
-        classes = features[label].names
-        labels = [classes[value] for value in values] if min(values) >= 0 else []  # −1 marks "unlabelled"
-    else:
-        classes, labels = [str(value) for value in sorted(set(values))], [str(value) for value in values]
-    return Raw("image" if images else "text", inputs, labels, classes)
+    rows = (test if split == "test" else train).numpy()
+    pixels = (digits.images[rows] * 255 / 16).round().astype("uint8")
+    columns = {"image": pixels, "label": pa.array(digits.target[rows])}
+    return Rows(where=DIGITS, columns=columns, names=np.arange(len(rows)))

@@ -3,6 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ndf.data.columns import later_label
+from ndf.data.decoding import encode
+from ndf.data.labels import UNLABELLED, later_labels
 from ndf.data.new_inputs import read_inputs
 from ndf.training.devices import find_device
 from ndf.training.run_folder import load_run
@@ -12,17 +17,26 @@ BLOCK = 16_384  # inputs decoded at a time
 
 
 def predict(run: str | Path, data: str | Path, *, device: str = "auto") -> dict[str, Any]:
-    """`predictions` has each input's likeliest class; `accuracy` is None unless the inputs have labels."""
+    """`predictions` has each input's likeliest class; `accuracy` is None unless some inputs have labels."""
     finished, place = load_run(Path(run)), find_device(device)
-    names, raw = read_inputs(data, finished.encoder.kind)
-    model = finished.model.to(place)
-    predictions = []
-    for start in range(0, len(names), BLOCK):
-        inputs = finished.encoder.encode(raw.inputs[start : start + BLOCK]).to(place)
-        chances, numbers = logits_of(model, inputs).softmax(1).max(1)
-        predictions += [
-            {"input": name, "label": finished.classes[number], "probability": round(chance, 6)}
-            for name, number, chance in zip(names[start:], numbers.tolist(), chances.tolist(), strict=False)
-        ]
-    right = [row["label"] == label for row, label in zip(predictions, raw.labels, strict=False)]
-    return {"accuracy": sum(right) / len(right) if right else None, "predictions": predictions}
+    rows = read_inputs(data, finished.encoder)
+    model, notes = finished.model.to(place), list(rows.notes)
+    chances, numbers = [], []
+    for start in range(0, len(rows), BLOCK):
+        block = rows.take(np.arange(start, min(start + BLOCK, len(rows))))
+        best = logits_of(model, encode(block, finished.encoder, notes.append).to(place)).softmax(1).max(1)
+        chances += best.values.tolist()
+        numbers += best.indices.tolist()
+    accuracy = None
+    if label := later_label(rows, finished.encoder.layout):
+        labels = later_labels(rows, label, finished.classes, notes.append, required=False)
+        if labelled := int((labels != UNLABELLED).sum()):
+            accuracy = int((labels == numbers).sum()) / labelled
+            notes += [f"The accuracy is of the {labelled:,} inputs that have a label."] * (
+                labelled < len(rows)
+            )
+    predictions = [
+        {"input": name, "label": finished.classes[number], "probability": round(chance, 6)}
+        for name, number, chance in zip(rows.names.tolist(), numbers, chances, strict=True)
+    ]
+    return {"accuracy": accuracy, "predictions": predictions, "notes": notes}

@@ -1,0 +1,162 @@
+"""Cells as people spell them, read as numbers or days. Slow paths work on distinct values only."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ndf.data.rows import Column
+from ndf.errors import NdfError
+
+MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—")
+NO_NUMBER = (*MISSING, "none", ".")  # these two can be categories
+USUAL_GAPS = ("", "?", "NA", "N/A", "null")
+MOSTLY = 0.9
+SAMPLE = 1000
+EPOCH = datetime(1970, 1, 1)
+SPACE = pa.scalar(" ", pa.large_string())
+
+RESPELLINGS = (("[$€£¥%'’]", ""), (r" (\d{3})", r"\1"), ("−", "-"), (r"^\((.+)\)$|^(.+)-$", r"-\1\2"))
+TIME = r"(?i)(T|,? +)\d\d?:\d\d.*$"
+DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d)$"
+WORDY_DATE = r"^(\d\d?\.?[- ]\pL{3,9}\.?|\pL{3,9}\.? \d\d?),?[- ](\d\d){1,2}$"
+CLEAR_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+ORDERS = {"day first": ("%d %m %Y", "%d %m %y"), "month first": ("%m %d %Y", "%m %d %y")}
+
+
+def is_string(column: Column) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def strings(column: Column) -> Column:
+    return column.cast(pa.large_string()).fill_null("")
+
+
+def distinct(column: Column) -> tuple[Column, np.ndarray]:
+    """The distinct values as trimmed strings, and each row's place among them."""
+    coded = pc.dictionary_encode(column, null_encoding="encode")
+    return pc.utf8_trim_whitespace(strings(coded.dictionary)), coded.indices.to_numpy()
+
+
+def sample(column: Column) -> Column:
+    """Distinct values from all through the column, without the missing ones."""
+    values = distinct(column.drop_null()[:: max(1, (len(column) - column.null_count) // SAMPLE)])[0]
+    if len(values) < 3 and len(column) > SAMPLE:  # a sparse column
+        values = distinct(column)[0][:SAMPLE]
+    return values.filter(~is_missing(values))
+
+
+def is_missing(values: Column) -> np.ndarray:
+    return _mask(pc.is_in(pc.utf8_lower(values), pa.array(NO_NUMBER, values.type)))
+
+
+def matches(values: Column, pattern: str) -> np.ndarray:
+    return _mask(pc.match_substring_regex(values, pattern))
+
+
+def _mask(flags: Column) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def _bare(values: Column) -> Column:
+    """Without currency, per cent and grouping spaces; an accountant's (5) or 5- is −5."""
+    values = pc.utf8_normalize(values, "NFKD")
+    for pattern, replacement in RESPELLINGS:
+        values = pc.replace_substring_regex(values, pattern, replacement)
+    return pc.utf8_trim_whitespace(values)
+
+
+def _numeral(mark: str) -> str:
+    group = "," if mark == "." else "."
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{group}]\d\d)*([{group}]\d{{3}})+)"
+    return rf"(?i)^[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+|inf)(e[-+]?\d+)?$"
+
+
+def are_numbers(values: Column) -> np.ndarray:
+    bare = _bare(values)
+    return matches(bare, _numeral(".")) | matches(bare, _numeral(","))
+
+
+def are_dates(values: Column) -> np.ndarray:
+    return matches(pc.replace_substring_regex(values, TIME, ""), f"{DATE}|{WORDY_DATE}")
+
+
+def kind_of(column: Column) -> str:
+    """A number, a date or a string; lists, bytes and the like are "other"."""
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return "number"
+    if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
+        return "date"
+    if not is_string(column):
+        return "other"
+    if len(values := sample(column)):
+        for kind, test in (("number", are_numbers), ("date", are_dates)):
+            if test(values).mean() >= MOSTLY:
+                return kind
+    return "string"
+
+
+def decimal_mark(columns: Iterable[Column]) -> str | None:
+    """The mark under which more of these values are numbers, if either."""
+    lead = 0
+    for values in map(_bare, columns):
+        lead += np.sign(matches(values, _numeral(".")).sum() - matches(values, _numeral(",")).sum())
+    return None if lead == 0 else "." if lead > 0 else ","
+
+
+def numbers(column: Column, mark: str | None, where: str) -> tuple[np.ndarray, np.ndarray]:
+    """Floats, NaN where there is none, and the rows that hold something else. `mark` settles 1,234."""
+    simple = column
+    if is_string(column):
+        simple = pc.if_else(pc.is_in(column, pa.array(USUAL_GAPS, column.type)), None, column)
+        if mark != ".":  # a point may group thousands, so it must fail the cast
+            simple = pc.replace_substring(simple, ".", "?")
+        if mark == ",":
+            simple = pc.replace_substring(simple, ",", ".")
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # the usual case is this one cast
+        floats = simple.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return np.where(np.isfinite(floats), floats, np.nan), np.empty(0, int)
+    values, places = distinct(column)
+    bare, mark = _bare(values), decimal_mark([values]) or mark
+    if not mark and len(unclear := values.filter(are_numbers(values) & matches(bare, "[.,]"))):
+        raise NdfError(
+            f"{where}: {unclear[0].as_py()!r} could have a decimal mark or a thousands separator; "
+            "pass --decimal point or --decimal comma"
+        )
+    valid = matches(bare, _numeral(mark or "."))
+    spelled = pc.replace_substring(bare.filter(valid), "." if mark == "," else ",", "")
+    floats = np.full(len(values), np.nan)
+    floats[valid] = pc.replace_substring(spelled, ",", ".").cast(pa.float64()).to_numpy()
+    floats[np.isinf(floats)] = np.nan
+    return floats[places], np.flatnonzero((~valid & ~is_missing(values))[places])
+
+
+def days(column: Column, order: str | None, where: str) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """As `numbers`, in days since 1970, and the order of day and month. `order` settles 01/02/2024."""
+    values, places = distinct(pc.replace_substring_regex(strings(column), TIME, ""))
+    spelled = [re.sub(r"[-/., ]+", " ", value) for value in values.to_pylist()]
+    readings = {
+        name: np.array([_day(value, (*CLEAR_FORMATS, *formats)) for value in spelled])
+        for name, formats in ORDERS.items()
+    }
+    first, second = readings.values()
+    if np.isnan(first).sum() != np.isnan(second).sum():
+        order = min(readings, key=lambda name: np.isnan(readings[name]).sum())
+    elif not order and (unclear := np.nan_to_num(first) != np.nan_to_num(second)).any():
+        raise NdfError(
+            f"{where}: {values.filter(unclear)[0].as_py()!r} could have the day or the month first; "
+            "write dates as YYYY-MM-DD, or name the other columns with --input"
+        )
+    read = readings[order] if order else first
+    return read[places], np.flatnonzero((np.isnan(read) & ~is_missing(values))[places]), order
+
+
+def _day(value: str, formats: Iterable[str]) -> float:
+    for format_ in formats:
+        with suppress(ValueError):
+            return (datetime.strptime(value, format_) - EPOCH).days
+    return np.nan

@@ -1,0 +1,247 @@
+"""One file to rows, by its extension."""
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as arrow_json
+import pyarrow.parquet as pq
+
+from ndf.data import cells
+from ndf.data.delimited import BLOCK, read_delimited, read_text
+from ndf.data.image_folder import is_image
+from ndf.data.memory import COPIES, TEXT_COPIES, require_room
+from ndf.data.rows import Column, Layout, Rows, listed
+from ndf.errors import NdfError, first_line
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq", ".npz")
+UNREAD = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".npy", ".pkl", ".pt", ".h5", ".arrow", ".feather")
+SPLIT_WORDS = {
+    "train": "train|training",
+    "test": "test|testing|eval|evaluation",
+    "validation": "val|valid|validation|dev",
+}
+
+
+def suffix(path: Path) -> str:
+    return Path(re.sub(r"\.(gz|bz2|zst)$", "", path.name.lower())).suffix
+
+
+def split_of(name: str) -> tuple[str | None, str]:
+    """The split that a file or an array is named for, and the rest of its name."""
+    for split, words in SPLIT_WORDS.items():
+        rest, found = re.subn(rf"(?<![a-z])({words})(?![a-z])", "", name, count=1, flags=re.IGNORECASE)
+        if found:
+            return split, rest.strip("_- ") or name
+    return None, name
+
+
+def read_files(paths: Sequence[Path], split: str, layout: Layout) -> Rows:
+    """The parts of one split, end to end."""
+    copies = COPIES if suffix(paths[0]) in (".npz", ".parquet", ".pq") else TEXT_COPIES
+    require_room(listed(paths, 3), sum(map(_size, paths)), copies)
+    parts = [_read_file(path, split, layout) for path in paths]
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    columns = {}
+    for name, column in first.columns.items():
+        pieces = [part.columns[part.need(name)] for part in parts]
+        if isinstance(column, np.ndarray):
+            columns[name] = np.concatenate(pieces)
+        else:
+            alike = len({piece.type for piece in pieces}) == 1
+            columns[name] = pa.concat_arrays(pieces if alike else list(map(cells.strings, pieces)))
+    names = np.arange(sum(map(len, parts)))
+    if first.unit == "line":
+        names = np.array([f"{Path(part.where).name}:{line}" for part in parts for line in part.names], object)
+    where = f"the {split} files of {paths[0].parent}"
+    notes = (*first.notes, f"Joined {listed((path.name for path in paths), 4)}.")
+    return replace(first, where=where, columns=columns, names=names, unit="row", notes=notes)
+
+
+def _size(path: Path) -> int:
+    """Unpacked, where the file says. A file that does not open is reported when it is read."""
+    with suppress(OSError, pa.ArrowException, zipfile.BadZipFile):
+        if suffix(path) == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                return sum(entry.file_size for entry in archive.infolist())
+        if suffix(path) in (".parquet", ".pq"):
+            about = pq.read_metadata(path)
+            stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+            return max(stored, 4 * about.num_rows * about.num_columns)
+    return path.stat().st_size
+
+
+def _read_file(path: Path, split: str, layout: Layout) -> Rows:
+    kind = suffix(path)
+    if kind in UNREAD or is_image(path.name):
+        raise NdfError(
+            f"{path}: {kind} is not a data file; give CSV, TSV, JSON Lines, parquet, npz or a folder"
+        )
+    if not path.stat().st_size:
+        raise NdfError(f"{path} is empty")
+    try:
+        if kind == ".npz":
+            return _read_npz(path, split)
+        if kind in (".parquet", ".pq"):
+            rows = from_arrow(pq.ParquetFile(path).read(), str(path), path.parent)
+        elif kind in (".jsonl", ".ndjson", ".json"):
+            rows = _read_json(path)
+        else:
+            rows = read_delimited(path, layout)
+    except NdfError:
+        raise
+    except (OSError, ValueError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
+        raise NdfError(f"cannot read {path}: {first_line(error)}") from None
+    return replace(rows, columns={name: _linked(c, path.parent) for name, c in rows.columns.items()})
+
+
+def _linked(column: Column, folder: Path) -> Column:
+    """A column that names image files, relative to the table, stands for those images."""
+    if isinstance(column, np.ndarray) or not cells.is_string(column):
+        return column
+    if any(is_image(name) and (folder / name).is_file() for name in cells.strings(column[:5]).to_pylist()):
+        return np.array([folder / name for name in cells.strings(column).to_pylist()], object)
+    return column
+
+
+def from_arrow(table: Any, where: str, folder: Path) -> Rows:
+    """With the class names and images that `datasets` describes; lists of numbers become columns."""
+    if not table.num_rows:
+        raise NdfError(f"{where} has no rows")
+    described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+    columns: dict[str, Column] = {}
+    classes = {}
+    pending = list(zip(table.column_names, table.columns, strict=True))
+    while pending:
+        name, column = pending.pop(0)
+        type_ = column.type
+        if pa.types.is_struct(type_) and {field.name for field in type_} == {"bytes", "path"}:
+            found = [i and (i["bytes"] or folder / i["path"]) for i in column.to_pylist()]
+            columns[name] = np.array(found, object)
+        elif pa.types.is_binary(type_) or pa.types.is_large_binary(type_):
+            columns[name] = np.array(column.to_pylist(), object)
+        elif pa.types.is_struct(type_):
+            pending[:0] = zip((f"{name}.{field.name}" for field in type_), column.flatten(), strict=True)
+        elif pa.types.is_decimal(type_):
+            columns[name] = column.cast(pa.float64()).combine_chunks()
+        elif pa.types.is_nested(type_):
+            columns |= _spread(name, column.combine_chunks())
+        elif pa.types.is_primitive(type_) and not pa.types.is_boolean(type_) and type_ != pa.null():
+            columns[name] = column.combine_chunks()
+            if isinstance(feature := features.get(name), dict) and feature.get("_type") == "ClassLabel":
+                classes[name] = feature["names"]
+        elif pa.types.is_boolean(type_):
+            columns[name] = pc.utf8_capitalize(column.cast(pa.large_string())).combine_chunks()
+        else:
+            columns[name] = column.cast(pa.large_string()).combine_chunks()
+    return Rows(where=where, columns=columns, names=np.arange(table.num_rows), classes=classes)
+
+
+def _spread(name: str, lists: Column) -> dict[str, Column]:
+    inner = getattr(lists.type, "value_type", pa.null())
+    numeric = pa.types.is_integer(inner) or pa.types.is_floating(inner)
+    if numeric and not lists.null_count and len(pc.list_value_length(lists).unique()) == 1:
+        return _vector(name, lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1))
+    return {name: lists}
+
+
+def _vector(name: str, matrix: np.ndarray) -> dict[str, Column]:
+    if matrix.shape[1] == 1:
+        return {name: pa.array(matrix[:, 0])}
+    return {f"{name}[{place}]": pa.array(values) for place, values in enumerate(matrix.T)}
+
+
+def _read_json(path: Path) -> Rows:
+    text = read_text(path)
+    if re.match(r"\s*\[", text):
+        return _from_records(json.loads(text), path)
+    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+    filled = np.flatnonzero(cells.matches(lines, r"\S"))
+    with suppress(pa.ArrowInvalid):
+        table = arrow_json.read_json(pa.py_buffer(text.encode()), arrow_json.ReadOptions(block_size=BLOCK))
+        if table.num_rows == len(filled):
+            return replace(from_arrow(table, str(path), path.parent), names=filled + 1, unit="line")
+    # pyarrow refuses NaN and keys of mixed types, which Python writes, and cannot name a bad line.
+    records = []
+    for number, line in zip(filled + 1, lines.take(filled).to_pylist(), strict=True):
+        try:
+            records.append(json.loads(line))
+        except json.JSONDecodeError as error:
+            raise NdfError(f"{path}, line {number} is not JSON: {error.msg}") from None
+    return replace(_from_records(records, path), names=filled + 1, unit="line")
+
+
+def _from_records(records: list[Any], path: Path) -> Rows:
+    if not all(isinstance(record, dict) for record in records):
+        raise NdfError(f"{path} needs one JSON object for each example")
+    columns = {}
+    for key in dict.fromkeys(key for record in records for key in record):
+        values = [record.get(key) for record in records]
+        try:
+            columns[key] = pa.array(values, from_pandas=True)  # NaN is missing
+        except (pa.ArrowException, OverflowError):
+            columns[key] = pa.array(["" if value is None else str(value) for value in values])
+    return from_arrow(pa.table(columns), str(path), path.parent)
+
+
+def npz_splits(path: Path) -> set[str | None]:
+    if suffix(path) != ".npz" or not zipfile.is_zipfile(path):
+        return set()
+    with zipfile.ZipFile(path) as archive:
+        return {split_of(name)[0] for name in archive.namelist()}
+
+
+def _read_npz(path: Path, split: str) -> Rows:
+    if not (splits := npz_splits(path)):
+        raise NdfError(f"{path} is not an npz archive of arrays; write it with numpy.savez")
+    wanted = split if split in splits else "test" if splits == {"test"} else None
+    arrays = {}
+    with np.load(path, allow_pickle=False) as archive:
+        for key in archive.files:
+            if (named := split_of(key))[0] == wanted:
+                try:
+                    arrays[named[1]] = np.atleast_1d(archive[key])
+                except ValueError as error:
+                    hint = "; save it as numbers or str, not objects" * ("pickle" in str(error))
+                    raise NdfError(f"{path}: cannot read {key!r}: {first_line(error)}{hint}") from None
+    size = len(max(arrays.values(), key=lambda array: array.nbytes, default=()))
+    if not size:
+        raise NdfError(f"{path} has no {split} rows")
+    columns: dict[str, Column] = {}
+    for name, array in arrays.items():
+        if len(array) == size and array.ndim > 2:
+            columns[name] = _pixels(array, f"{path}: {name!r}")
+        elif len(array) == size:
+            array = array.astype(str) if array.dtype.kind in "Sb" and array.ndim == 1 else array
+            columns |= _vector(name, (array * 1 if array.dtype == bool else array).reshape(size, -1))
+    other = [f"{name} ({len(array):,} rows)" for name, array in arrays.items() if len(array) != size]
+    if other and len({name.partition("[")[0] for name in columns}) == 1 and wanted != "test":
+        raise NdfError(f"{path}: the arrays differ in length: {listed(other)} beside {size:,} rows")
+    notes = (f"Left out {listed(other)}: the other arrays have {size:,}.",) * bool(other)
+    return Rows(where=str(path), columns=columns, names=np.arange(size), notes=notes)
+
+
+def _pixels(array: np.ndarray, where: str) -> np.ndarray:
+    """uint8 [n, height, width] or [n, height, width, 3 or 4]."""
+    if array.ndim == 4 and array.shape[3] not in (1, 3, 4):
+        array = array.transpose(0, 2, 3, 1)
+    if array.shape[3:] not in ((), (1,), (3,), (4,)) or array.dtype.kind not in "buif":
+        raise NdfError(f"{where} is not a stack of images with 1, 3 or 4 channels")
+    if array.dtype != np.uint8:
+        low, high = array.min(), array.max()
+        if not 0 <= low <= high <= 255:
+            raise NdfError(f"{where} runs from {low:g} to {high:g}; pixels must be 0 to 1, or 0 to 255")
+        array = np.rint(array * (255.0 if high <= 1 else 1)).astype(np.uint8)
+    return array[..., 0] if array.shape[3:] == (1,) else array
