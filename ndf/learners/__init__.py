@@ -5,8 +5,21 @@ from ndf.learners.learner import Learner
 from ndf.learners.lstm import BAG, LARGE_LSTM, LSTM
 from ndf.learners.mlp import MLP, SMALL_MLP
 from ndf.learners.resnet import RESNET18, RESNET32
+from ndf.learners.table import SMALL_TABLE, TABLE
 
 LEARNERS: dict[str, Learner] = {
     learner.name: learner
-    for learner in (MLP, SMALL_MLP, CONVNET, SMALL_CONVNET, RESNET32, RESNET18, LSTM, LARGE_LSTM, BAG)
+    for learner in (
+        MLP,
+        SMALL_MLP,
+        CONVNET,
+        SMALL_CONVNET,
+        RESNET32,
+        RESNET18,
+        LSTM,
+        LARGE_LSTM,
+        BAG,
+        TABLE,
+        SMALL_TABLE,
+    )
 }
