@@ -146,7 +146,8 @@ def inspect(as_json: bool, policy: str) -> None:
 def predict(as_json: bool, run: str, data: str, out: Path | None, overwrite: bool, device: str) -> None:
     """Classify new inputs with a finished run.
 
-    DATA is an image, a folder of images, a .txt file with one text a line, or a data set (its test split).
+    DATA is a data file with the training file's columns (the label is optional), an image, a folder of
+    images, a .txt file with one text a line, or a data set (its test split).
     """
     from ndf import files
     from ndf.cli.display import show
@@ -157,6 +158,8 @@ def predict(as_json: bool, run: str, data: str, out: Path | None, overwrite: boo
     table = files.csv_text(result["predictions"])
     if out:
         files.write(out, table)
+    for note in result["notes"]:
+        click.echo(note, err=True)
     if result["accuracy"] is not None:
         click.echo(f"Accuracy {result['accuracy']:.2%} on {len(result['predictions']):,} inputs.", err=True)
     show(as_json, result, f"Wrote {out}" if out else table.removesuffix("\n"))

@@ -1,14 +1,11 @@
 """Options that several commands share. Their names are the Python API's keywords."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-import ndf
-
-if TYPE_CHECKING:
-    from ndf.data.dataset import Data
+from ndf.cli import data_options
 
 Decorator = Callable[[Any], Any]
 
@@ -38,25 +35,15 @@ tensorboard = click.option(
 )
 recipe = choice("--recipe", "tuned", "paper", help="Our tuned, decayed recipe, or the paper's.")
 training = together(
-    click.argument("data", default="digits"),
+    data_options.data,
     click.option(
         "--learner",
-        help="mlp, convnet, resnet32, resnet18, lstm or lstm-large.  [default: by the data and the device]",
+        help="mlp, convnet, resnet32, resnet18, lstm, lstm-large or table.  [default: by data and device]",
     ),
     click.option("--epochs", type=float, help="A budget of E × N trained examples; may be fractional."),
     click.option("--lr", type=float, help="Peak learning rate."),
     click.option("--batch-size", type=int, help="Examples in a step."),
-    click.option(
-        "--label-noise", type=float, default=0.0, help="Make this share of the training labels wrong."
-    ),
-    click.option("--labels", metavar="FILE:COLUMN", help="Take the training labels from a CSV file."),
     seed,
     device,
 )
-
-
-def load(options: dict[str, Any]) -> "Data":
-    """Takes the data's options out of `options`."""
-    return ndf.load_data(
-        options.pop("data"), label_noise=options.pop("label_noise"), labels=options.pop("labels")
-    )
+load = data_options.load

@@ -65,7 +65,7 @@ class Task:
 @dataclass(frozen=True, kw_only=True)
 class Learner:
     name: str
-    reads: Literal["image", "text"]
+    reads: Literal["image", "text", "table"]
     network: Callable[[Task], nn.Module]  # from encoded inputs to logits
     tuned: Recipe
     paper: Recipe

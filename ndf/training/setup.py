@@ -60,6 +60,8 @@ def _fitted(learner: Learner, style: str, task: Task, size: int) -> Recipe:
 def default_learner(data: Data, device: torch.device) -> str:
     if data.encoder.kind == "text":
         return "lstm"
+    if data.encoder.kind == "table":
+        return "table"
     if data.train.inputs.shape[-1] == 1:
         return "mlp"
     return "convnet" if device.type == "cpu" else "resnet18"
