@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # the library reads it on import
+
 import pytest
 import torch
 from helpers import write_images, write_texts
@@ -11,7 +13,6 @@ import ndf
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     os.environ["NDF_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ["HF_HUB_OFFLINE"] = "1"
     torch.set_num_threads(1)
 
 
