@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ndf.data.loading import load_data
     from ndf.search.stage_one import train_policy
     from ndf.selection.policy_file import load_policy
+    from ndf.selection.select import select
     from ndf.training.predict import predict
     from ndf.training.stage_two import apply_policy
 
@@ -25,6 +26,7 @@ __all__ = [
     "load_data",
     "load_policy",
     "predict",
+    "select",
     "train_policy",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "load_data": "ndf.data.loading",
     "load_policy": "ndf.selection.policy_file",
     "predict": "ndf.training.predict",
+    "select": "ndf.selection.select",
     "train_policy": "ndf.search.stage_one",
 }
 

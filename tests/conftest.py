@@ -5,7 +5,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # the library reads it on import
 
 import pytest
 import torch
-from helpers import write_images, write_texts
+from helpers import write_images, write_table, write_texts
 
 import ndf
 
@@ -32,6 +32,11 @@ def digits():
 @pytest.fixture(scope="session")
 def image_folder(tmp_path_factory):
     return write_images(tmp_path_factory.mktemp("images"))
+
+
+@pytest.fixture(scope="session")
+def table_file(tmp_path_factory):
+    return write_table(tmp_path_factory.mktemp("table") / "table.csv")
 
 
 @pytest.fixture(scope="session")

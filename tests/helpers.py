@@ -9,6 +9,7 @@ from PIL import Image
 
 from ndf.cli import main
 from ndf.selection import features
+from ndf.selection.methods import BASELINES, Method, find_method
 from ndf.selection.policy import Policy
 from ndf.selection.selector import Context
 
@@ -64,14 +65,38 @@ def write_texts(folder):
     return folder
 
 
-def by_difficulty(*bins, signal="remembered"):
+def write_table(path, size=300, flipped=()):
+    """A row's class is the sign of `x`, but for the `flipped` rows."""
+    dice, lines = random.Random(0), ["x,colour,label"]
+    for row in range(size):
+        x = round(dice.uniform(1, 3), 3) * (-1) ** row
+        lines.append(f"{x},{dice.choice(COLOURS)},{('low', '=high')[(x > 0) != (row in flipped)]}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def by_difficulty(*bins, signal="remembered", mode="filter"):
     """A linear policy with these seven logits, hardest first."""
-    blank = Policy.blank(signal, features.PORTABLE, 10)
+    blank = Policy.blank(signal, features.PORTABLE, 10, mode=mode)
     return blank.with_weights(torch.cat([torch.tensor(bins).float(), blank.weights[len(bins) :]]))
 
 
 def drop_easy(signal="remembered"):
     return by_difficulty(9, 9, 9, 9, 0, -9, -9, signal=signal)
+
+
+def favour_hard(signal="remembered", mode="order"):
+    """An ordering that also reads the history summary."""
+    blank = Policy.blank(signal, (*features.PORTABLE, "history"), 10, mode=mode)
+    return blank.with_weights(torch.tensor([1.0, 1, 1, 1, 0, -2, -4, *[0] * 9, 0.5, 0.5, 0.5, 0]))
+
+
+METHODS = {
+    **{name: find_method(name) for name in BASELINES},
+    **{signal: Method(signal, drop_easy(signal)) for signal in ("remembered", "fresh")},
+    **{mode: Method(mode, favour_hard(mode=mode)) for mode in ("order", "reorder")},
+    "fresh order": Method("fresh order", favour_hard("fresh")),
+}
 
 
 class Scripted:

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from ndf import files
 from ndf.learners import LEARNERS
-from ndf.search.stage_one import ALGORITHMS
+from ndf.search.algorithms import ALGORITHMS
 from ndf.selection.methods import BASELINES
 from ndf.selection.policy_file import save_policy
 

@@ -13,10 +13,11 @@ from ndf.data.encoders import ImageEncoder
 from ndf.data.labels import with_noise
 from ndf.learners.learner import Pixels
 from ndf.search import reinforce, rewards
-from ndf.search.episodes import Arena, Rules, Trial
-from ndf.search.stage_one import ALGORITHMS, Algorithm
+from ndf.search.algorithms import ALGORITHMS, Algorithm
+from ndf.search.arena import Arena
+from ndf.search.episodes import Rules, Trial
 from ndf.selection import features
-from ndf.selection.filter import Decisions
+from ndf.selection.observer import Decisions
 from ndf.selection.methods import Method
 from ndf.selection.policy import Policy
 from ndf.training.loop import Training
@@ -24,6 +25,14 @@ from ndf.training.setup import make_setup
 from ndf.training.workers import Workers
 
 QUICK = {"episodes": 8, "subset": 200, "epochs": 3, "workers": 1, "device": "cpu"}
+
+
+def decisions(step, values, keep):
+    return Decisions(step, torch.arange(len(keep)), values, keep, torch.zeros(len(keep)))
+
+
+def blank(signal="fresh", mode="filter"):
+    return Policy.blank(signal, features.PORTABLE, 0, mode=mode)
 
 
 def test_returns_match_a_worked_example():
@@ -41,8 +50,8 @@ def test_rewards_match_worked_examples():
 def test_reinforce_gradient_matches_a_worked_example():
     # For a logistic policy, ∂ log P(a | s) = (a − p) · (s, 1). Here p = 1/2.
     policy = Policy.blank("fresh", ("loss",), 2)
-    early = Decisions(0, torch.tensor([[1.0], [3.0]]), torch.tensor([True, False]))
-    late = Decisions(1, torch.tensor([[2.0]]), torch.tensor([True]))
+    early = decisions(0, torch.tensor([[1.0], [3.0]]), torch.tensor([True, False]))
+    late = decisions(1, torch.tensor([[2.0]]), torch.tensor([True]))
     sums = reinforce.score_sums(policy, [[early], [late], []])
     assert sums.tolist() == [[-1, 0], [1, 0.5], [0, 0]]
     update = reinforce.gradient(torch.tensor([3.0, 2, 1]), torch.tensor([1.0, 1, 1]), sums)
@@ -61,7 +70,7 @@ def test_reinforce_gradient_matches_autograd_through_an_independent_network():
     chance = torch.distributions.Bernoulli(logits=network(states)[..., 0])
     objective = ((returns - baseline) * chance.log_prob(actions.float()).sum(1)).sum()
     expected = nn.utils.parameters_to_vector(torch.autograd.grad(objective, list(network.parameters())))
-    sums = reinforce.score_sums(policy, [[Decisions(t, states[t], actions[t])] for t in range(3)])
+    sums = reinforce.score_sums(policy, [[decisions(t, states[t], actions[t])] for t in range(3)])
     torch.testing.assert_close(reinforce.gradient(returns, baseline, sums), expected)
     assert policy.chances(states[0]).mean() == pytest.approx(0.88, abs=0.03)
 
@@ -86,12 +95,24 @@ def planted_task():
     return train, train.labels != truth, replace(setup, learner=replace(setup.learner, network=network))
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_each_algorithm_learns_to_drop_planted_bad_examples(algorithm):
+@pytest.mark.parametrize(
+    ("algorithm", "mode", "episodes"),
+    [
+        ("es", "filter", 640),
+        ("reinforce", "filter", 640),
+        ("actor-critic", "filter", 120),
+        ("ppo", "filter", 120),
+        ("q-learning", "filter", 120),
+        ("es", "order", 320),
+        ("actor-critic", "order", 120),
+        ("ppo", "order", 120),
+    ],
+)
+def test_each_algorithm_learns_to_drop_planted_bad_examples(algorithm, mode, episodes):
     train, wrong, setup = planted_task()
     rules = Rules(setup=setup, reward="accuracy", checks=5, discount=0.5)
     arena = Arena(Workers(1, train), rules, lambda: None)
-    policy = ALGORITHMS[algorithm].search(arena, "fresh", 640, 0)[0]
+    policy = ALGORITHMS[algorithm].search(arena, blank(mode=mode), episodes, 0)[0]
 
     frozen = setup.changed(lr=1e-9, epochs=4)
     training = Training(frozen, train, Method("learned", policy), seed=1, dev=train, keep_ledger=True)
@@ -138,20 +159,34 @@ def test_the_result_depends_on_the_seed_and_not_on_the_cores(digits, algorithm, 
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("signal", ["remembered", "fresh"])
-@pytest.mark.parametrize("reward", rewards.REWARDS)
-def test_every_combination_moves_the_policy(monkeypatch, text_folder, algorithm, signal, reward):
+@pytest.mark.parametrize(
+    ("mode", "signal", "reward"),
+    [
+        ("filter", "remembered", "gain"),
+        ("filter", "remembered", "speed"),
+        ("filter", "fresh", "accuracy"),
+        ("filter", "fresh", "balanced"),
+        ("order", "remembered", "accuracy"),
+        ("order", "fresh", "speed"),
+        ("reorder", "remembered", "gain"),
+    ],
+)
+def test_every_combination_moves_the_policy(monkeypatch, text_folder, algorithm, mode, signal, reward):
     seen = []
     real = ALGORITHMS[algorithm]
+    if algorithm == "q-learning" and mode != "filter":
+        with pytest.raises(ndf.NdfError, match="candidates compete"):
+            ndf.train_policy(text_folder, algorithm=algorithm, mode=mode)
+        return
     monkeypatch.setitem(
         ALGORITHMS, algorithm, replace(real, search=lambda *a: seen.extend(real.search(*a)) or seen)
     )
     noisy = ndf.load_data(text_folder, label_noise=0.2)
     policy = ndf.train_policy(
-        noisy, algorithm=algorithm, signal=signal, reward=reward, learner="bag", **QUICK
+        noisy, algorithm=algorithm, mode=mode, signal=signal, reward=reward, learner="bag", **QUICK
     )
-    start = reinforce.initial_policy(signal, 2, 0).weights if algorithm == "reinforce" else 0
-    assert len(policy.about["returns"]) == 8
+    start = reinforce.initial_policy(signal, 2, 0, mode).weights if algorithm == "reinforce" else 0
+    assert len(policy.about["returns"]) == 8 and policy.mode == mode
     assert seen[0].weights.isfinite().all() and (seen[0].weights != start).any()
 
 
@@ -171,7 +206,7 @@ def test_a_diverging_episode_costs_only_itself(digits):
     sound = arena.rules
     arena.rules = replace(sound, setup=setup.changed(lr=1e9))
     for algorithm in ALGORITHMS.values():
-        assert algorithm.search(arena, "fresh", 4, 0)[0].weights.isfinite().all()
+        assert algorithm.search(arena, blank(), 4, 0)[0].weights.isfinite().all()
     assert all(episode.diverged and episode.value == 0 for episode in arena.played)
     arena.rules = sound
     assert arena.play([Trial(drop_easy(), 0)])[0].value > 0.7

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import Scripted, by_difficulty, drop_easy
+from helpers import METHODS, Scripted, by_difficulty, drop_easy
 
 from ndf.search.reinforce import initial_policy
 from ndf.selection import features
@@ -112,12 +112,13 @@ def test_a_drop_everything_policy_ends_after_a_bounded_scan(signal):
 
 
 @pytest.mark.parametrize("loss", [math.nan, 0.0, 200.0])
-@pytest.mark.parametrize("name", [*BASELINES, "remembered", "fresh"])
+@pytest.mark.parametrize("name", METHODS)
 def test_every_selector_fills_its_batches_whatever_the_losses(name, loss):
-    method = find_method(name) if name in BASELINES else Method(name, drop_easy(name))
+    method = METHODS[name]
     for size, batch_size in ((7, 7), (23, 5), (5, 16)):
-        losses = torch.full((size,), loss)
+        losses, bank = torch.full((size,), loss), torch.eye(size, 32)
         more = {"reference_losses": partial(torch.zeros, size), "keep_ledger": True}
+        more |= {"bank": lambda _, bank=bank: bank, "dev_loss": lambda: loss}
         order = Scripted(method, losses, batch_size=batch_size, steps=12, **more).order
         assert order.min() >= 0 and order.max() < size
 
@@ -175,7 +176,7 @@ def test_ranks_are_within_each_group():
 
 def test_the_filter_traces_only_its_own_choices():
     trace = []
-    make = partial(Filter, policy=initial_policy("remembered", 2, 0), trace=trace)
+    make = partial(Filter, policy=initial_policy("remembered", 2, 0), watch=trace.append)
     Scripted(make, RISING, steps=200, dev_accuracy=lambda: 0.5)
     assert sum(len(d.keep) for d in trace if d.step < 100) == 0 < sum(len(d.keep) for d in trace)
     assert all(d.values.isfinite().all() for d in trace)

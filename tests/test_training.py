@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import by_difficulty, drop_easy, same_weights
+from helpers import METHODS, by_difficulty, drop_easy, same_weights
 from torch import nn
 
 import ndf
 from ndf.data.encoders import PAD
 from ndf.learners import LEARNERS
 from ndf.learners.learner import Task
+from ndf.search.algorithms import ALGORITHMS
 from ndf.search.reinforce import initial_policy
 from ndf.selection.baselines.plain import Uniform
 from ndf.selection.methods import BASELINES, UNIFORM, Method, find_method
@@ -29,8 +30,9 @@ def trained(data, method=UNIFORM, seed=0, device="cpu", **options):
 
 
 @pytest.fixture(scope="module")
-def by_kind(image_folder, text_folder):
-    return {"image": ndf.load_data(image_folder), "text": ndf.load_data(text_folder)}
+def by_kind(image_folder, text_folder, table_file):
+    sources = {"image": image_folder, "text": text_folder, "table": table_file}
+    return {kind: ndf.load_data(source) for kind, source in sources.items()}
 
 
 @pytest.mark.parametrize("signal", ["remembered", "fresh"])
@@ -61,9 +63,9 @@ def test_the_loop_matches_a_hand_written_one(digits, weight):
     torch.testing.assert_close(training.model.state_dict(), model.state_dict())
 
 
-@pytest.mark.parametrize("name", [*BASELINES, "remembered", "fresh"])
+@pytest.mark.parametrize("name", METHODS)
 def test_equal_seeds_give_equal_runs_and_leave_global_random_state_alone(by_kind, name):
-    method = find_method(name) if name in BASELINES else Method(name, drop_easy(name))
+    method = METHODS[name]
     before = torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()
     first, again, other = (trained(by_kind["image"], method, seed, epochs=1.5).model for seed in (0, 0, 1))
     assert same_weights(first, again) and not same_weights(first, other)
@@ -118,7 +120,12 @@ def test_schedules():
 
 def test_default_learners(by_kind, digits):
     cpu, gpu = torch.device("cpu"), torch.device("cuda")
-    assert [default_learner(data, cpu) for data in (digits, *by_kind.values())] == ["mlp", "convnet", "lstm"]
+    assert [default_learner(data, cpu) for data in (digits, *by_kind.values())] == [
+        "mlp",
+        "convnet",
+        "lstm",
+        "table",
+    ]
     assert default_learner(by_kind["image"], gpu) == "resnet18"
 
 
@@ -135,7 +142,7 @@ def test_a_policy_that_reads_dev_accuracy_takes_it_from_training_data(digits):
     list(run.curve(digits.load_test()))
     training = run.training
     assert len(training.dev) + len(training.data) == len(digits.train)
-    assert training.steps == setup.steps(len(digits.train)) and training.selector.dev_accuracy > 0.8
+    assert training.steps == setup.steps(len(digits.train)) and training.selector.observer.dev_accuracy > 0.8
     top = run.selection()["most_kept"][0]
     assert training.selector.ledger.by_example[run.rows == top["row"], 1] == top["kept"]
 
@@ -148,10 +155,10 @@ def test_the_reference_model_is_charged_and_has_not_seen_what_it_scores(digits):
     assert training.scored == len(noisy.train) and training.seconds > 0
 
 
-@pytest.mark.parametrize("name", ["uniform", "infobatch", "remembered"])
+@pytest.mark.parametrize("name", ["uniform", "infobatch", "remembered", "order"])
 def test_steps_between_scans_read_nothing_back_from_the_device(digits, name):
-    method = find_method(name) if name in BASELINES else Method(name, drop_easy())
-    training = Training(make_setup(digits, epochs=40, device="cpu"), digits.train, method, seed=0)
+    setup = make_setup(digits, epochs=40, batch_size=8, device="cpu")
+    training = Training(setup, digits.train, METHODS[name], seed=0)
     training.run_to(1)
     with torch.profiler.profile() as profile:
         for _ in range(10):
@@ -160,17 +167,17 @@ def test_steps_between_scans_read_nothing_back_from_the_device(digits, name):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("name", [*BASELINES, "remembered", "fresh"])
+@pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("kind", ["image", "text"])
 def test_every_selector_trains_on_cuda(by_kind, kind, name, tmp_path):
-    policy = name if name in BASELINES else drop_easy(name)
+    policy = METHODS[name].policy or name
     learner = {"image": "convnet", "text": "lstm"}[kind]
     result = ndf.apply_policy(by_kind[kind], policy, tmp_path, learner=learner, device="cuda")
     assert result["test_accuracy"] > 0.9
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("algorithm", ["es", "reinforce"])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_stage_one_runs_on_cuda(digits, algorithm):
     policy = ndf.train_policy(digits, algorithm=algorithm, episodes=8, device="cuda")
     assert policy.about["trial"]["uniform_dev_accuracy"] > 0.9

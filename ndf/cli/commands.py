@@ -161,7 +161,9 @@ def inspect(as_json: bool, policy: str) -> None:
 @click.argument("run", metavar="RUN_DIR")
 @click.argument("data")
 @click.option("--out", metavar="FILE", type=Path, help="Write the CSV here instead of to stdout.")
-@click.option("--learner", metavar="MODULE:FUNCTION", help="The function that made the network, if it was your own.")
+@click.option(
+    "--learner", metavar="MODULE:FUNCTION", help="The function that made the network, if it was your own."
+)
 @options.overwrite
 @options.device
 @options.as_json

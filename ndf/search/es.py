@@ -9,6 +9,7 @@ import torch
 from ndf import seeds
 from ndf.search.arena import Arena
 from ndf.search.episodes import Trial
+from ndf.selection import features
 from ndf.selection.policy import Policy
 
 SIGMA = 1.2
@@ -16,13 +17,25 @@ PAIRS = 8  # an update
 FIRST_STEP, LAST_STEP = 1.6, 0.8
 
 
-def search(arena: Arena, policy: Policy, episodes: int, seed: int) -> list[Policy]:
+def blur(policy: Policy) -> torch.Tensor:
+    """Makes neighbouring bins move together. A filter's sigmoid hides jitter in them; an ordering obeys it."""
+    blocks = []
+    for name in policy.features:
+        bins = torch.arange(features.FEATURES[name].width or 1)
+        near = (-((bins - bins[:, None]) ** 2) * (0.7 if features.FEATURES[name].binned else 99.0)).exp()
+        blocks.append(torch.nn.functional.normalize(near, dim=0))
+    return torch.block_diag(*blocks, torch.ones(1, 1))
+
+
+def search(arena: Arena, policy: Policy, episodes: int, seed: int, pace: float = 1.0) -> list[Policy]:
     random = seeds.generator(seed, "es")
     pairs = range(episodes // 2)
     path = [policy.weights]
     for first in pairs[::PAIRS]:
         theta, batch = path[-1], pairs[first : first + PAIRS]
         epsilon = torch.randn(len(batch), len(theta), generator=random)
+        if policy.mode != "filter":
+            epsilon = epsilon @ blur(policy)
         played = arena.play(
             [
                 Trial(policy.with_weights(theta + sign * SIGMA * noise), seeds.derive(seed, "episode", pair))
@@ -37,7 +50,7 @@ def search(arena: Arena, policy: Policy, episodes: int, seed: int) -> list[Polic
             ]
         )
         scaled = difference / difference.square().mean().sqrt().clamp(min=1e-12)
-        step = FIRST_STEP + (LAST_STEP - FIRST_STEP) * first / len(pairs)
+        step = pace * (FIRST_STEP + (LAST_STEP - FIRST_STEP) * first / len(pairs))
         path.append(theta + step * (scaled @ epsilon) / PAIRS)
     late_mean = torch.stack(path[len(path) // 2 :]).mean(0)
     return [policy.with_weights(path[-1]), policy.with_weights(late_mean)]

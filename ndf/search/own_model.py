@@ -103,17 +103,6 @@ def _measure(metric: Callable[[Any, Any], Any] | None, network: Any, rows: Tenso
         ) / len(rows)
 
 
-def _is_classifier(outputs: Any, targets: Any) -> bool:
-    tensors = isinstance(outputs, Tensor) and isinstance(targets, Tensor)
-    return (
-        tensors
-        and outputs.ndim == 2
-        and outputs.shape[1] > 1
-        and targets.ndim == 1
-        and not targets.is_floating_point()
-    )
-
-
 def _accuracy(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs.argmax(1) == targets).float().mean()
 
@@ -155,7 +144,7 @@ def dressed(
             raise NdfError("make_model returned the same model twice; it must make a new one each time")
     with evaluating(probe):
         read = [probe.outputs_and_targets(part) for part in rows[:2].to(place).split(2)]
-        classifier = _is_classifier(*read[0])
+        classifier = batches.is_classification(*read[0])
         if classifier:
             read += [probe.outputs_and_targets(part) for part in rows[2:].to(place).split(CHUNK)]
         elif own.loss is None:

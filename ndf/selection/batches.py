@@ -50,6 +50,15 @@ def mapped(change: Callable[[Tensor], Tensor], batch: Any) -> Any:
     return batch
 
 
+def is_classification(outputs: Any, targets: Any) -> bool:
+    """Logits [n, classes] for class numbers [n]."""
+    if not (isinstance(outputs, Tensor) and isinstance(targets, Tensor)):
+        return False
+    return (
+        outputs.ndim == 2 and outputs.shape[1] > 1 and targets.ndim == 1 and not targets.is_floating_point()
+    )
+
+
 def device_of(model: nn.Module) -> torch.device:
     return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
 

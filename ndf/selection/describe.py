@@ -13,7 +13,7 @@ PHASES = (0.1, 0.3, 0.5, 0.7, 0.9)
 LABELS_TRIED = 100
 MEANINGS = {
     "filter": "Chance of being kept",
-    "order": "How often an example is drawn, beside the most drawn",
+    "order": "Roughly how often an example is drawn, beside the most drawn",
     "reorder": "Priority within a pass, beside the highest",
 }
 

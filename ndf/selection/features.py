@@ -91,15 +91,18 @@ class Feature:
     compute: Callable[[State], Tensor]  # [n], or [width, n]: rows vectorise better than columns
     width: int | None = 1  # None: one value for each class
     reads_classes: bool = False  # needs the labels or the logits, not just the loss
+    binned: bool = False  # its values are neighbours on one scale
 
 
 FEATURES = {
-    "difficulty": Feature(lambda s: s.difficulty, len(DIFFICULTY_CENTRES)),
-    "difficulty_by_phase": Feature(lambda s: s.difficulty * (2 * s.progress - 1), len(DIFFICULTY_CENTRES)),
+    "difficulty": Feature(lambda s: s.difficulty, len(DIFFICULTY_CENTRES), binned=True),
+    "difficulty_by_phase": Feature(
+        lambda s: s.difficulty * (2 * s.progress - 1), len(DIFFICULTY_CENTRES), binned=True
+    ),
     "age": Feature(lambda s: s.age.clamp(max=2)),
     "visits": Feature(lambda s: s.visits.clamp(min=1).log()),
-    "rank": Feature(lambda s: s.rank, RANK_CENTRES),
-    "rank_by_phase": Feature(lambda s: s.rank * (2 * s.progress - 1), RANK_CENTRES),
+    "rank": Feature(lambda s: s.rank, RANK_CENTRES, binned=True),
+    "rank_by_phase": Feature(lambda s: s.rank * (2 * s.progress - 1), RANK_CENTRES, binned=True),
     "history": Feature(_history, ECHOES),
     # The paper's three groups. Data:
     "label": Feature(_label, None, reads_classes=True),

@@ -16,7 +16,9 @@ from ndf.training.scoring import logits_of
 BLOCK = 16_384  # inputs decoded at a time
 
 
-def predict(run: str | Path, data: str | Path, *, learner: str | None = None, device: str = "auto") -> dict[str, Any]:
+def predict(
+    run: str | Path, data: str | Path, *, learner: str | None = None, device: str = "auto"
+) -> dict[str, Any]:
     """`predictions` has each input's likeliest class; `accuracy` is None unless some inputs have labels."""
     finished, place = load_run(Path(run), learner), find_device(device)
     rows = read_inputs(data, finished.encoder)

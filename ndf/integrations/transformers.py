@@ -1,0 +1,141 @@
+"""Hugging Face: a Trainer whose training batches a policy chooses."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import datasets
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import Trainer
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from ndf import checkpoints
+from ndf.errors import NdfError
+from ndf.integrations import batches_for
+from ndf.selection.batches import is_classification, size_of
+from ndf.selection.policy import Policy
+from ndf.selection.select import Batches, select
+
+STATE = "ndf-selection.safetensors"
+IGNORED = -100
+
+
+class SelectingTrainer(Trainer):
+    """The Trainer's arguments, and `policy`. It takes as many steps as the Trainer would."""
+
+    batches: Batches
+
+    def __init__(self, *arguments: Any, policy: str | Path | Policy = "general", **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.policy, self._training = policy, False
+
+    def example_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """One loss for each example. Override it for a task that it does not know."""
+        if logits.ndim == 3:
+            base: Any = getattr(self.model, "get_base_model", lambda: self.model)()  # inside a PEFT wrapper
+            if {kind.__name__ for kind in type(base).__mro__} & set(
+                MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+            ):
+                logits, labels = logits[:, :-1], labels[:, 1:]
+            sums = [
+                functional.cross_entropy(row.float(), own, reduction="sum")
+                for row, own in zip(logits, labels, strict=True)
+            ]
+            return torch.stack(sums) / (labels != IGNORED).sum(1).clamp(min=1)
+        if logits.ndim != 2:
+            raise NdfError(
+                f"cannot tell each example's loss from logits of shape {tuple(logits.shape)}; override example_losses"
+            )
+        if is_classification(logits, labels):
+            return functional.cross_entropy(logits.float(), labels, reduction="none")
+        multi_label = (
+            getattr(getattr(self.model, "config", None), "problem_type", "") == "multi_label_classification"
+        )
+        loss = functional.binary_cross_entropy_with_logits if multi_label else functional.mse_loss
+        return loss(logits.float(), labels.view_as(logits).float(), reduction="none").mean(1)
+
+    def get_train_dataloader(self) -> Batches:  # type: ignore[override]
+        args, collate, accumulation = self.args, self.data_collator, self.args.gradient_accumulation_steps
+        dataset: Any = self.train_dataset
+        if args.ignore_data_skip:
+            raise NdfError("a policy resumes from its saved place at no cost; leave out ignore_data_skip")
+        share = size_of(dataset) / (self._train_batch_size * args.world_size)
+        if isinstance(dataset, datasets.Dataset):
+            dataset = self._remove_unused_columns(dataset, description="Training")
+        else:
+            collate = self._get_collator_with_removed_columns(collate, description="Training")
+        epoch = max(1, math.floor(share) if args.dataloader_drop_last else math.ceil(share))
+        updates = (
+            args.max_steps
+            if args.max_steps > 0
+            else math.ceil(args.num_train_epochs * math.ceil(epoch / accumulation))
+        )
+        self.batches = select(
+            dataset,
+            self.policy,
+            batch_size=self._train_batch_size,
+            steps=batches_for(updates, epoch, accumulation),
+            seed=args.seed if args.data_seed is None else args.data_seed,
+            model=self.model,
+            forward=_forward,
+            loss=self.example_losses,
+            ahead=accumulation - 1,  # the Trainer gathers a whole step's batches first
+            collate_fn=collate,
+            num_workers=args.dataloader_num_workers,
+            prefetch_factor=args.dataloader_prefetch_factor,
+            persistent_workers=args.dataloader_persistent_workers,
+            pin_memory=args.dataloader_pin_memory and args.device.type == "cuda",
+        )
+        self.batches.loop_length = epoch
+        return self.batches
+
+    def get_resumed_dataloader(self, dataloader: Any, *_: Any, **__: Any) -> Any:
+        return dataloader  # already at its saved place
+
+    def training_step(self, *arguments: Any, **keywords: Any) -> Tensor:
+        self._training = True
+        try:
+            return super().training_step(*arguments, **keywords)
+        finally:
+            self._training = False
+
+    def compute_loss(
+        self,
+        model: nn.Module,
+        inputs: dict[str, Any],
+        return_outputs: bool = False,
+        num_items_in_batch: Any = None,
+    ) -> Any:
+        labels = inputs.get("labels")
+        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+        if self._training:
+            logits = outputs.get("logits") if isinstance(outputs, dict) else None
+            if logits is None or labels is None:
+                raise NdfError("selection needs `labels` in each batch, and `logits` in the model's output")
+            logits, labels = logits.detach(), labels.to(logits.device)
+            if (
+                is_classification(logits, labels)
+                and type(self).example_losses is SelectingTrainer.example_losses
+            ):
+                self.batches.observe(logits, labels)  # labels let it protect rare classes
+            else:
+                self.batches.observe(self.example_losses(logits, labels))
+        return (loss, outputs) if return_outputs else loss
+
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        super()._save_optimizer_and_scheduler(output_dir)
+        if self.args.should_save:
+            checkpoints.write(Path(output_dir) / STATE, self.batches.state_dict())
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is not None:
+            if not (path := Path(checkpoint) / STATE).is_file():
+                raise NdfError(f"cannot resume from {checkpoint}: it was saved without the selection's state")
+            self.batches.load_state_dict(checkpoints.read(path))
+
+
+def _forward(model: nn.Module, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    return model(**batch)["logits"], batch["labels"]

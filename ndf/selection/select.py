@@ -1,0 +1,234 @@
+"""`ndf.select`: a selector in place of a DataLoader, in the user's own loop."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, default_collate
+
+from ndf import checkpoints, seeds
+from ndf.errors import NdfError
+from ndf.ranks import Ranks
+from ndf.selection import batches
+from ndf.selection.evaluating import evaluating
+from ndf.selection.methods import BASELINES, Method, find_method
+from ndf.selection.outcomes import per_example
+from ndf.selection.planner import Planner
+from ndf.selection.policy import Policy
+from ndf.selection.reader import Reader
+
+FORGOTTEN = (
+    "the last batch was not observed; call batches.observe(logits, labels), or batches.observe(losses), "
+    "once for every batch (if your loop reads N batches ahead, pass ahead=N)"
+)
+
+
+def select(
+    dataset: Any,
+    policy: str | Path | Policy = "general",
+    *,
+    batch_size: int,
+    steps: int | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    model: nn.Module | None = None,
+    forward: batches.Forward | None = None,
+    loss: Callable[[Any, Any], Tensor] | None = None,
+    ahead: int = 0,
+    **loader: Any,
+) -> "Batches":
+    """Batches of a map-style data set, chosen by `policy`. Report each one's outcome to their `observe`.
+
+    With `steps`, one loop yields the whole run. With `epochs`, each loop yields one epoch's worth, as a
+    DataLoader does. `model`, `forward` and `loss` score candidates for a policy with the fresh signal.
+    Other keywords are the DataLoader's.
+    """
+    if (steps is None) == (epochs is None):
+        raise NdfError("a policy needs to know how long the run is: pass either steps= or epochs=")
+    for name, value in {"batch_size": batch_size, "steps": steps, "epochs": epochs}.items():
+        if value is not None and not (value >= 1 and float(value).is_integer()):
+            raise NdfError(f"{name} must be a whole number from 1, not {value}")
+    loader.pop("drop_last", None)  # every batch is full
+    for name, harmless in {"shuffle": True, "in_order": True, "sampler": None, "batch_sampler": None}.items():
+        if loader.pop(name, None) not in (None, harmless):
+            raise NdfError(f"the policy chooses the examples and their order; leave out {name}=")
+    method = find_method(policy)
+    _require_usable(method, model)
+    reader = Reader(dataset, loader.pop("collate_fn", None) or default_collate)
+    scorer = (
+        None
+        if model is None
+        else _Scorer(reader, model, forward or batches.usual_forward, loss, int(batch_size))
+    )
+    return Batches(
+        reader,
+        method,
+        int(batch_size),
+        steps and int(steps),
+        epochs and int(epochs),
+        seed,
+        scorer,
+        ahead,
+        loader,
+    )
+
+
+def _require_usable(method: Method, model: nn.Module | None) -> None:
+    needs_dev = BASELINES[method.baseline].dev_share or (method.learned and method.learned.classes)
+    if needs_dev or method.baseline == "rho-loss":
+        raise NdfError(
+            f"{method.name} reads held-out data, which only apply-policy supplies; "
+            "use general, or a policy from any --algorithm but reinforce"
+        )
+    if method.scored and model is None:
+        raise NdfError(f"{method.name} scores candidates with a forward pass; pass model=")
+
+
+class _Scorer:
+    def __init__(
+        self,
+        reader: Reader,
+        model: nn.Module,
+        forward: batches.Forward,
+        loss: Callable[[Any, Any], Tensor] | None,
+        size: int,
+    ) -> None:
+        self.reader, self.forward, self.loss, self.size = reader, forward, loss, size
+        # Through DDP a forward pass would broadcast buffers, and through torch.compile it would recompile.
+        while hasattr(model, "_orig_mod") or isinstance(model, nn.parallel.DistributedDataParallel):
+            model = getattr(model, "_orig_mod", None) or model.get_submodule("module")
+        self.model = model
+
+    def __call__(self, rows: Tensor, seed: int) -> Tensor:
+        device, outcomes = batches.device_of(self.model), []
+        with evaluating(self.model), self.reader.borrowed_randomness(seed):
+            for part in rows.split(self.size):
+                batch = batches.mapped(lambda tensor: tensor.to(device), self.reader.read(part.tolist()))
+                outputs, targets = self.forward(self.model, batch)
+                given = (self.loss(outputs, targets), None) if self.loss else (outputs, targets)
+                outcomes.append(per_example(*given, len(part)))
+        return torch.cat(outcomes)
+
+
+class Batches:
+    """What `select` returns. Under torch.distributed, each rank gets `batch_size` of every step's examples."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        method: Method,
+        batch_size: int,
+        steps: int | None,
+        epochs: int | None,
+        seed: int,
+        scorer: _Scorer | None,
+        ahead: int,
+        options: dict[str, Any],
+    ) -> None:
+        self.dataset, self.batch_size = reader.dataset, batch_size
+        self._size, self._method, self._steps, self._epochs = len(reader), method, steps, epochs
+        self._seed, self._scorer, self._ahead = seed, scorer, ahead
+        options.setdefault("generator", seeds.generator(seed, "loader"))  # or it draws from the global one
+        self._loader: DataLoader[Any] = DataLoader(
+            reader, batch_size=None, sampler=_Requests(self), collate_fn=Reader.unchanged, **options
+        )
+        self._yielded, self._restored = 0, False
+        self.loop_length: int | None = None  # for a framework that cuts `steps` into epochs of its own
+        self.weights: Tensor | None = None  # multipliers of the latest batch's losses; only infobatch has any
+
+    def __len__(self) -> int:
+        """The batches in one loop."""
+        return (
+            self.loop_length or self._steps or max(1, self._size // (self.batch_size * Ranks.current().count))
+        )
+
+    @property
+    def steps(self) -> int:
+        """The batches in the whole run."""
+        return self._steps or len(self) * (self._epochs or 1)
+
+    @property
+    def step(self) -> int:
+        """The batches observed so far."""
+        return self._planner.observed
+
+    @cached_property
+    def _planner(self) -> Planner:
+        """Made on first use, by when a framework has set up its process group."""
+        lag = self._ahead + self._loader.num_workers * (self._loader.prefetch_factor or 0)
+        return Planner(self._method, self._size, self.batch_size, self.steps, self._seed, lag, self._scorer)
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "examples": self._size,
+            "policy_fingerprint": self._method.identity(),
+            "ranks": Ranks.current().count,
+            "batch_size": self.batch_size,
+            "steps": self.steps,
+            "seed": self._seed,
+        }
+
+    def _end_of_loop(self) -> int:
+        return (self.step // len(self) + 1) * len(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Continues after the last observed batch."""
+        planner, ranks = self._planner, Ranks.current()
+        if planner.ranks != ranks:
+            raise NdfError("the process group changed after these batches were first used; start it before")
+        if any(theirs != self._settings() for theirs in ranks.collect(self._settings())):
+            raise NdfError("every rank must call ndf.select with the same data set, policy, seed and sizes")
+        return self._loop()
+
+    def _loop(self) -> Iterator[Any]:
+        if self.step >= self.steps and not self._restored:
+            raise NdfError(
+                f"all {self.steps:,} batches have been used; for a loop over epochs, pass epochs= with their number"
+            )
+        self._yielded, self._restored = self.step, False
+        loader = iter(self._loader)
+        for _ in range(self.step, min(self._end_of_loop(), self.steps)):
+            if self._yielded - self.step > self._ahead:
+                raise NdfError(FORGOTTEN)
+            batch = next(loader)
+            self.weights = self._planner.share(self._yielded).weights
+            self._yielded += 1
+            yield batch
+        if self._yielded - self.step > self._ahead:
+            raise NdfError(FORGOTTEN)
+
+    def observe(self, outputs: Tensor, labels: Tensor | None = None) -> None:
+        """Report the oldest unreported batch: logits [n, classes] with labels, or losses [n] alone."""
+        if self.step >= self._yielded:
+            raise NdfError(
+                "there is no batch to observe; call observe once for each batch, and only in training"
+            )
+        self._planner.observe(per_example(outputs, labels, self.batch_size))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values and tensors, the same on every rank."""
+        return {"settings": self._settings(), "planner": self._planner.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        checkpoints.require_same(state["settings"], self._settings(), "these batches")
+        self._planner.load_state_dict(state["planner"], seeds.CPU)
+        self._yielded, self._restored = self.step, True
+
+
+class _Requests:
+    """The DataLoader's sampler."""
+
+    def __init__(self, owner: Batches) -> None:
+        self.owner = owner
+
+    def __iter__(self) -> Iterator[tuple[int, list[int]]]:
+        owner = self.owner
+        planner = owner._planner
+        for step in range(owner.step, min(owner._end_of_loop(), owner.steps)):
+            yield (
+                seeds.derive(owner._seed, "read", step, planner.ranks.rank),
+                planner.share(step).indices.tolist(),
+            )

@@ -1,0 +1,307 @@
+import io
+import random
+from itertools import islice
+
+import datasets
+import numpy as np
+import pytest
+import torch
+from helpers import by_difficulty, drop_easy, favour_hard, same_weights
+from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.utils.data import ChainDataset, DataLoader, Dataset, TensorDataset
+
+import ndf
+from ndf.search.reinforce import initial_policy
+from ndf.selection import features
+from ndf.selection.policy import Policy
+
+SIZE = 400
+LABELS = torch.arange(SIZE) % 4
+INPUTS = torch.eye(4)[LABELS] * 3 + torch.randn(SIZE, 4, generator=torch.Generator().manual_seed(0))
+PLAIN, ROWS = TensorDataset(INPUTS, LABELS), TensorDataset(torch.arange(SIZE))
+EASY_THEN_HARD = torch.where(torch.arange(SIZE) < SIZE // 2, 0.001, 2.0)
+
+
+class Jittered(Dataset):
+    def __init__(self):
+        self.reads = []
+
+    def __len__(self):
+        return SIZE
+
+    def __getitem__(self, row):
+        self.reads.append(row)
+        return INPUTS[row] + 0.1 * (torch.rand(()) + random.random() + np.random.rand()), LABELS[row]
+
+
+def new_model():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 4))
+
+
+def train(model, batches, most=None):
+    optimizer = torch.optim.SGD(model.parameters(), 0.3)
+    for inputs, labels in islice(batches, most):
+        logits = model(inputs)
+        batches.observe(logits, labels)
+        optimizer.zero_grad()
+        cross_entropy(logits, labels).backward()
+        optimizer.step()
+    return model
+
+
+def accuracy(model):
+    return (model.eval()(INPUTS).argmax(1) == LABELS).float().mean()
+
+
+def rows_under(policy, losses=EASY_THEN_HARD, **options):
+    batches, seen = ndf.select(ROWS, policy, **{"batch_size": 10, "steps": 200, **options}), []
+    for (rows,) in batches:
+        batches.observe(losses[rows])
+        seen.append(rows)
+    return torch.cat(seen)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("policy", [drop_easy(), favour_hard()])
+def test_outcomes_reach_the_examples_that_earned_them(policy, workers):
+    seen = rows_under(policy, num_workers=workers)
+    assert len(seen) == 2000 and len(seen.unique()) == SIZE
+    assert (seen[1000:] < SIZE // 2).float().mean() < 0.15
+
+
+def test_a_dropped_example_is_never_loaded():
+    batches = ndf.select(dataset := Jittered(), drop_easy(), batch_size=10, steps=200)
+    assert not dataset.reads and accuracy(train(new_model(), batches)) > 0.8
+    assert len(dataset.reads) == 2000 and max(map(dataset.reads.count, range(SIZE))) > 6
+
+
+@pytest.mark.parametrize(
+    "policy", ["general", "uniform", drop_easy("fresh"), favour_hard("fresh"), "hardest"]
+)
+def test_it_trains_and_touches_no_global_random_state(policy):
+    def states():
+        return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()
+
+    before, first, second = states(), new_model(), new_model()
+    for model in (first, second):
+        train(model, ndf.select(PLAIN, policy, batch_size=16, steps=60, model=model))
+    assert states() == before and same_weights(first, second) and accuracy(first) > 0.8
+
+
+def test_scoring_leaves_the_model_and_the_generators_as_plain_training_would():
+    def run(policy):
+        torch.manual_seed(0), random.seed(0), np.random.seed(0)
+        return train(
+            model := new_model(), ndf.select(Jittered(), policy, batch_size=10, steps=50, model=model)
+        )
+
+    assert same_weights(run("uniform"), run(by_difficulty(*[99] * 7, signal="fresh")))
+
+
+@pytest.mark.parametrize("length", [{"steps": 75}, {"epochs": 3}])
+def test_schedules_end_exactly_at_the_last_step(length):
+    batches, model = (
+        ndf.select(PLAIN, drop_easy(), batch_size=16, shuffle=True, drop_last=False, **length),
+        new_model(),
+    )
+    assert batches.steps == 75 == len(batches) * length.get("epochs", 1)
+    optimizers = [torch.optim.SGD(model.parameters(), 0.1) for _ in range(2)]
+    cycle = torch.optim.lr_scheduler.OneCycleLR(optimizers[0], 0.1, total_steps=batches.steps)
+    cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizers[1], batches.steps)
+    for _ in range(length.get("epochs", 1)):
+        for inputs, labels in batches:
+            batches.observe(model(inputs), labels)
+            for each in (*optimizers, cycle, cosine):
+                each.step()
+    assert cycle.last_epoch == 75 and cosine.get_last_lr() == [pytest.approx(0)]
+    with pytest.raises(ndf.NdfError, match="pass epochs="):
+        next(iter(batches))
+
+
+@pytest.mark.parametrize("signal", ["remembered", "fresh"])
+def test_dict_batches_a_collate_function_autocast_accumulation_and_compile(signal):
+    def collate(examples):
+        return {
+            "x": torch.tensor([each["x"] for each in examples]),
+            "label": torch.tensor([each["label"] for each in examples]),
+        }
+
+    table, model = datasets.Dataset.from_dict({"x": INPUTS.tolist(), "label": LABELS.tolist()}), new_model()
+    compiled, optimizer = torch.compile(model, backend="eager"), torch.optim.SGD(model.parameters(), 0.1)
+    batches = ndf.select(
+        table, drop_easy(signal), batch_size=16, steps=120, collate_fn=collate, model=compiled
+    )
+    for step, batch in enumerate(batches, 1):
+        with torch.autocast("cpu", torch.bfloat16):
+            logits = compiled(batch["x"])
+            batches.observe(logits, batch["label"])
+            cross_entropy(logits, batch["label"]).backward()
+        if step % 3 == 0:
+            optimizer.step()
+            optimizer.zero_grad()
+    assert step == 120 and accuracy(model) > 0.8
+
+
+def test_a_policy_of_ranks_takes_losses_on_any_scale():
+    blank = Policy.blank("remembered", features.SCALE_FREE, 0)
+    policy = blank.with_weights(torch.cat([torch.tensor([9.0, 9, 0, -9, -9]), blank.weights[5:]]))
+    seen = rows_under(policy, losses := torch.arange(SIZE).float())
+    assert (seen[1000:] < SIZE // 3).float().mean() < 0.1
+    assert torch.equal(seen, rows_under(policy, 1000 * losses - 1e5))
+
+
+def test_soft_labels_and_a_fresh_policy_with_its_own_loss():
+    model = new_model()
+    batches = ndf.select(
+        TensorDataset(INPUTS, torch.eye(4)[LABELS]),
+        "hardest",
+        batch_size=8,
+        steps=3,
+        model=model,
+        loss=lambda out, y: (out - y).square().mean(1),
+    )
+    for inputs, soft in batches:
+        batches.observe(model(inputs), 0.9 * soft + 0.025)
+    assert batches.step == 3
+
+
+def test_infobatch_hands_over_its_weights():
+    batches, weights = ndf.select(ROWS, "infobatch", batch_size=10, steps=200), torch.zeros(SIZE)
+    for (rows,) in batches:
+        batches.observe(EASY_THEN_HARD[rows])
+        weights[rows] = weights[rows].maximum(batches.weights)
+    assert weights[: SIZE // 2].mean() > 1.7 and weights[SIZE // 2 :].mean() < 1.1
+
+
+@pytest.mark.parametrize(
+    "policy", [by_difficulty(-9, -9, -9, 9, 9, 9, 9), by_difficulty(-9, -9, -9, 0, 0, 0, 0, mode="order")]
+)
+def test_a_rare_class_is_not_starved(policy):
+    labels = (torch.arange(SIZE) % 20 == 0).long()
+    batches, seen = ndf.select(TensorDataset(labels), policy, batch_size=10, steps=400), []
+    for (batch,) in batches:
+        batches.observe(torch.tensor([[4.0, 0]]).expand(10, 2), batch)  # it always misses the rare class
+        seen.append(batch)
+    assert torch.cat(seen)[SIZE:].float().mean() > 0.035
+
+
+@pytest.mark.parametrize(
+    ("policy", "workers", "stop"),
+    [
+        (drop_easy(), 2, 57),
+        (favour_hard(), 2, 41),
+        (drop_easy("fresh"), 2, 13),
+        (favour_hard(mode="reorder"), 0, 39),
+        ("infobatch", 0, 70),
+    ],
+)
+def test_state_dict_resumes_mid_epoch_to_identical_weights(policy, workers, stop):
+    def start():
+        dataset, model = Jittered() if workers else PLAIN, new_model()
+        return model, ndf.select(dataset, policy, batch_size=10, steps=130, num_workers=workers, model=model)
+
+    whole = train(*start())
+    model, batches = start()
+    train(model, batches, stop)
+    torch.save({"model": model.state_dict(), "batches": batches.state_dict()}, file := io.BytesIO())
+    saved, (model, batches) = torch.load(io.BytesIO(file.getvalue()), weights_only=True), start()
+    model.load_state_dict(saved["model"])
+    batches.load_state_dict(saved["batches"])
+    assert batches.step == stop and same_weights(train(model, batches), whole)
+
+
+def test_another_runs_state_is_refused_by_the_difference():
+    state = ndf.select(PLAIN, drop_easy(), batch_size=10, steps=9).state_dict()
+    with pytest.raises(ndf.NdfError, match="batch size was 10, and is now 20"):
+        ndf.select(PLAIN, drop_easy(), batch_size=20, steps=9).load_state_dict(state)
+    with pytest.raises(ndf.NdfError, match="policy differs"):
+        ndf.select(PLAIN, favour_hard(), batch_size=10, steps=9).load_state_dict(state)
+
+
+def test_a_peek_costs_no_batch_and_a_loop_may_read_ahead():
+    batches = ndf.select(ROWS, drop_easy(), batch_size=10, steps=200, ahead=3)
+    (first,), seen = next(iter(batches)), []
+    loop = iter(batches)
+    while group := list(islice(loop, 4)):
+        for (rows,) in group:
+            batches.observe(EASY_THEN_HARD[rows])
+            seen.append(rows)
+    assert len(seen) == 200 and torch.equal(seen[0], first)
+    assert (torch.cat(seen[100:]) < SIZE // 2).float().mean() < 0.15
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_forgotten_observe_is_caught_after_the_first_batch(workers):
+    seen = []
+    with pytest.raises(ndf.NdfError, match=r"call batches\.observe"):
+        seen.extend(ndf.select(PLAIN, "uniform", batch_size=8, steps=50, num_workers=workers))
+    assert len(seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ((torch.tensor(0.7),), "mean loss.*reduction='none'"),
+        ((0.7,), "got a float"),
+        ((torch.zeros(4, 8), LABELS[:8]), r"shape \(4, 8\) for a batch of 8"),
+        ((torch.zeros(8, 4),), "no labels"),
+        ((torch.zeros(8, 5, 4), torch.zeros(8, 5).long()), "leave out the labels"),
+        ((torch.zeros(8), LABELS[:8]), "leave out the labels"),
+        ((torch.zeros(8, 4), LABELS[:8].float()), "whole class numbers"),
+        ((torch.zeros(8, 4), LABELS[:7]), "whole class numbers"),
+    ],
+)
+def test_a_wrong_report_says_what_to_change(given, message):
+    batches = ndf.select(PLAIN, drop_easy(), batch_size=8, steps=5)
+    next(iter(batches))
+    with pytest.raises(ndf.NdfError, match=message):
+        batches.observe(*given)
+    batches.observe(torch.zeros(8, 1))
+    with pytest.raises(ndf.NdfError, match="once for each batch"):
+        batches.observe(torch.zeros(8))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"dataset": ChainDataset([])}, "map-style"),
+        ({"dataset": iter(PLAIN)}, "map-style"),
+        ({"dataset": DataLoader(PLAIN)}, "loader.dataset"),
+        ({"dataset": {"train": PLAIN}}, "one split"),
+        ({"dataset": []}, "empty"),
+        ({"steps": None}, "steps= or epochs="),
+        ({"steps": 2.5}, "whole number"),
+        ({"shuffle": False}, "leave out shuffle="),
+        ({"sampler": range(9)}, "leave out sampler="),
+        ({"policy": drop_easy("fresh")}, "pass model="),
+        ({"policy": "online-order"}, "held-out data"),
+        ({"policy": initial_policy("remembered", 4, 0)}, "held-out data"),
+    ],
+)
+def test_mistakes_are_caught_before_training(change, message):
+    with pytest.raises(ndf.NdfError, match=message):
+        ndf.select(**{"dataset": PLAIN, "policy": "uniform", "batch_size": 8, "steps": 5, **change})
+
+
+def test_state_takes_at_most_64_bytes_an_example():
+    def size(value):
+        parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        return value.nbytes if isinstance(value, torch.Tensor) else sum(map(size, parts))
+
+    batches = ndf.select(range(10**6), drop_easy(), batch_size=100, steps=10**5)
+    for rows in islice(batches, 50):
+        batches.observe(torch.ones(len(rows)))
+    assert 12 < size(batches.state_dict()) / 10**6 <= 64
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("signal", ["remembered", "fresh"])
+def test_a_model_on_cuda(signal):
+    model = new_model().cuda()
+    batches = ndf.select(PLAIN, drop_easy(signal), batch_size=16, steps=60, model=model, pin_memory=True)
+    for inputs, labels in batches:
+        batches.observe(model(inputs.cuda()), labels.cuda())
+    assert batches.step == 60
