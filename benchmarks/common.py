@@ -1,6 +1,7 @@
 """What the benchmarks share: their data, their policies, and where results go."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,15 @@ def stage_one_figures(path: Path) -> dict[str, Any]:
         **{k: about[k] for k in ("seconds", "workers", "episodes", "subset")},
         **trial,
     }
+
+
+def kept(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
+    """A measurement, made once, so that a repeated command continues."""
+    path = WORK / "parts" / f"{name}.json"
+    if not path.exists():
+        files.write_json(path, measure(*arguments))
+        print(name, files.read_json(path), flush=True)
+    return files.read_json(path)
 
 
 def record(name: str, result: dict[str, Any]) -> None:

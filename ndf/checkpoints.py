@@ -48,9 +48,10 @@ def read(path: Path) -> Any:
 
 
 def require_same(saved: Mapping[str, Any], given: Mapping[str, Any], what: str) -> None:
-    """Refuse to continue other work, and name the first difference."""
-    for name, now in json.loads(json.dumps(given)).items():
-        before = saved.get(name)
+    """Refuse other work by naming a difference: a plain one first, since it may explain a fingerprint."""
+    plain = json.loads(json.dumps(given))
+    for name in sorted(plain, key=lambda name: name.endswith("_fingerprint")):
+        before, now = saved.get(name), plain[name]
         if isinstance(before, dict) and isinstance(now, dict):
             require_same(before, now, what)
         elif before != now:

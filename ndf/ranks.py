@@ -102,6 +102,7 @@ def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
     )
     try:
         yield Ranks(rank, count)
+        dist.barrier()  # gloo aborts a process that exits while its threads still hold tensors
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):
             raise NdfError(

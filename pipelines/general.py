@@ -56,7 +56,7 @@ def play_one(tasks: Sequence[tuple[Split, Rules]], job: tuple[int, Trial]) -> Ep
 
 
 class Mixture:
-    """An arena whose returns are in units of each task's usual difference in a pair, so that none dominates."""
+    """An arena that scales returns by each task's usual difference in a pair, so that none dominates."""
 
     def __init__(self, workers: Workers) -> None:
         self.workers, self.turns = workers, cycle(range(len(workers.shared)))

@@ -1,6 +1,7 @@
 import math
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,10 +16,11 @@ from ndf.learners.learner import Pixels
 from ndf.search import reinforce, rewards
 from ndf.search.algorithms import ALGORITHMS, Algorithm
 from ndf.search.arena import Arena
-from ndf.search.episodes import Rules, Trial
+from ndf.search.episodes import Episode, Rules, Trial
+from ndf.search.trial import try_candidates
 from ndf.selection import features
+from ndf.selection.methods import Method, find_method
 from ndf.selection.observer import Decisions
-from ndf.selection.methods import Method
 from ndf.selection.policy import Policy
 from ndf.training.loop import Training
 from ndf.training.setup import make_setup
@@ -104,8 +106,8 @@ def planted_task():
         ("ppo", "filter", 120),
         ("q-learning", "filter", 120),
         ("es", "order", 320),
-        ("actor-critic", "order", 120),
-        ("ppo", "order", 120),
+        ("actor-critic", "order", 280),
+        ("ppo", "order", 280),
     ],
 )
 def test_each_algorithm_learns_to_drop_planted_bad_examples(algorithm, mode, episodes):
@@ -120,7 +122,7 @@ def test_each_algorithm_learns_to_drop_planted_bad_examples(algorithm, mode, epi
     training.selector.ledger.summary(train.labels, 4, 1)
     dropped, kept = training.selector.ledger.by_example.T
     rate = [float(kept[rows].sum() / (kept + dropped)[rows].sum()) for rows in (wrong, ~wrong)]
-    assert rate[0] < 0.4 * rate[1], rate
+    assert rate[0] < (0.4 if mode == "filter" else 0.55) * rate[1], rate  # in an ordering, waiting pays
 
 
 def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform(tmp_path):
@@ -134,6 +136,45 @@ def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform(tmp_path):
         for method in (policy, "uniform")
     )
     assert ours > uniform + 0.005
+
+
+@pytest.mark.parametrize(
+    ("start", "candidate", "saved"),
+    [
+        (0.001, 0.002, "the start"),
+        (-0.001, 0.001, "the start"),
+        (0.0, 0.1, "the search's"),
+        (-0.1, -0.05, "keep-everything"),
+        (-0.1, 0.05, "the search's"),
+    ],
+)
+def test_a_starting_policy_stands_until_it_is_clearly_beaten(digits, start, candidate, saved):
+    policies = {blank(): start, blank("remembered"): candidate}
+
+    def play(trials):
+        noise = [0.01 * (-1) ** (n + n // 6) for n in range(len(trials))]
+        values = [
+            0.5 + (policies[t.policy] + luck if t.policy else 0)
+            for t, luck in zip(trials, noise, strict=True)
+        ]
+        return [Episode([value], [value], []) for value in values]
+
+    rules = Rules(setup=make_setup(digits), reward="gain", checks=1, discount=1)
+    first, second = policies
+    winner, trial = try_candidates(SimpleNamespace(play=play, rules=rules), [second], 6, 0, first)
+    assert trial["saved"] == saved and winner is {"the start": first, "the search's": second}.get(saved)
+
+
+def test_an_ordering_starts_from_general_unless_told_otherwise(digits, monkeypatch):
+    starts, general = [], find_method("general").policy
+    monkeypatch.setitem(ALGORITHMS, "es", Algorithm(lambda arena, start, *_: starts.append(start) or [start]))
+    for options in ({"mode": "order"}, {"mode": "order", "start": "blank"}, {}):
+        ndf.train_policy(digits, **QUICK, **options)
+    values = torch.rand(5, 19)
+    torch.testing.assert_close(starts[0].scores(values), general.scores(values[:, :16]))
+    assert not starts[1].weights.any() and not starts[2].weights.any()
+    with pytest.raises(ndf.NdfError, match="does not fit"):
+        ndf.train_policy(digits, start="general")
 
 
 def test_a_harmful_candidate_is_never_saved(monkeypatch, tmp_path):
@@ -183,7 +224,14 @@ def test_every_combination_moves_the_policy(monkeypatch, text_folder, algorithm,
     )
     noisy = ndf.load_data(text_folder, label_noise=0.2)
     policy = ndf.train_policy(
-        noisy, algorithm=algorithm, mode=mode, signal=signal, reward=reward, learner="bag", **QUICK
+        noisy,
+        start="blank",
+        algorithm=algorithm,
+        mode=mode,
+        signal=signal,
+        reward=reward,
+        learner="bag",
+        **QUICK,
     )
     start = reinforce.initial_policy(signal, 2, 0, mode).weights if algorithm == "reinforce" else 0
     assert len(policy.about["returns"]) == 8 and policy.mode == mode

@@ -8,7 +8,7 @@ from helpers import METHODS, Scripted, by_difficulty, drop_easy
 from ndf.search.reinforce import initial_policy
 from ndf.selection import features
 from ndf.selection.filter import Filter
-from ndf.selection.methods import BASELINES, Method, find_method
+from ndf.selection.methods import Method, find_method
 from ndf.selection.sieve import ranks
 from ndf.training.runs import drop_rates
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import METHODS, by_difficulty, drop_easy, same_weights
+from helpers import METHODS, by_difficulty, same_weights
 from torch import nn
 
 import ndf
@@ -15,7 +15,7 @@ from ndf.learners.learner import Task
 from ndf.search.algorithms import ALGORITHMS
 from ndf.search.reinforce import initial_policy
 from ndf.selection.baselines.plain import Uniform
-from ndf.selection.methods import BASELINES, UNIFORM, Method, find_method
+from ndf.selection.methods import UNIFORM, Method, find_method
 from ndf.selection.selector import Batch
 from ndf.training.loop import Training
 from ndf.training.runs import Run

@@ -11,7 +11,6 @@ from ndf import __version__
 from ndf.cli import commands
 from ndf.errors import NdfError, first_line
 
-
 RESUMES = {
     "train-policy": " Add --resume to continue.",
     "apply-policy": " Add --resume to continue.",
@@ -50,7 +49,7 @@ class Group(click.Group):
 def main() -> None:
     """Learn which data a model should train on.
 
-    DATA is digits, mnist, cifar10, imdb, a folder or a Hub id. Start with `ndf demo`.
+    DATA is digits, mnist, cifar10, imdb, a file, a folder or a Hub id. Start with `ndf demo`.
     """
 
 

@@ -9,8 +9,9 @@ import ndf
 from ndf.cli import options
 
 POLICY_HELP = (
-    "A policy file, or a baseline: uniform, sequential, with-replacement, randdrop, self-paced, hardest, "
-    "infobatch, selective-backprop, rho-loss, online-order, online-order-featureless."
+    "A policy file, the shipped policy general, or a baseline: uniform, sequential, with-replacement, "
+    "randdrop, self-paced, hardest, infobatch, selective-backprop, rho-loss, online-order, "
+    "online-order-featureless."
 )
 
 
@@ -44,6 +45,11 @@ def demo(as_json: bool, **settings: Any) -> None:
 )
 @options.choice("--algorithm", "es", "reinforce", "actor-critic", "ppo", "q-learning", help="How to search.")
 @options.choice("--signal", "remembered", "fresh", help="The last training loss, or a new forward pass.")
+@click.option(
+    "--start",
+    metavar="FILE|NAME",
+    help="A policy to refine, or blank.  [default: general for --mode order]",
+)
 @click.option("--episodes", type=int, help="Search episodes.  [default: by the learner]")
 @click.option(
     "--subset", type=int, help="Examples to use, half train and half dev.  [default: by the learner]"

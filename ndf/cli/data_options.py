@@ -1,11 +1,11 @@
 """The options that say what the data is. Their names are `ndf.load_data`'s keywords."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import ndf
+from ndf.progress import speaks
 
 if TYPE_CHECKING:
     from ndf.data.dataset import Data
@@ -46,7 +46,11 @@ def data(command: Any) -> Any:
 
 def load(options: dict[str, Any]) -> "Data":
     """Takes the data's options out of `options`, and prints what was inferred."""
-    say = partial(click.echo, err=True)
+
+    def say(note: str) -> None:
+        if speaks():
+            click.echo(note, err=True)
+
     loaded = ndf.load_data(options.pop("data"), warn=say, **{name: options.pop(name) for name in OPTIONS})
     for note in loaded.notes:
         say(note)

@@ -1,7 +1,6 @@
 """Results on stdout, progress on stderr."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from ndf.progress import Progress
+from ndf.progress import Progress, speaks
 from ndf.report.tables import Table
 
 
@@ -38,14 +37,9 @@ class Bars(Progress):
             self.say(f"{task}: {done:,} of {total:,}")
 
 
-def _speaks() -> bool:
-    """Under torchrun, only the first rank does."""
-    return "MASTER_ADDR" not in os.environ or os.environ.get("RANK", "0") == "0"
-
-
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    console = Console(stderr=True, quiet=not _speaks())
+    console = Console(stderr=True, quiet=not speaks())
     columns = (*progress.Progress.get_default_columns(), progress.TimeElapsedColumn())
     with progress.Progress(
         *columns, console=console, disable=not console.is_terminal, refresh_per_second=2
@@ -55,7 +49,7 @@ def progress_bars() -> Iterator[Progress]:
 
 def show(as_json: bool, record: Any, *parts: Table | str) -> None:
     """Print `record` for a program, or else `parts` for a person."""
-    if not _speaks():
+    if not speaks():
         return
     if as_json:
         click.echo(json.dumps(record, allow_nan=False))

@@ -46,7 +46,7 @@ class SelectingTrainer(Trainer):
             return torch.stack(sums) / (labels != IGNORED).sum(1).clamp(min=1)
         if logits.ndim != 2:
             raise NdfError(
-                f"cannot tell each example's loss from logits of shape {tuple(logits.shape)}; override example_losses"
+                f"for logits of shape {tuple(logits.shape)}, override example_losses to give each one's loss"
             )
         if is_classification(logits, labels):
             return functional.cross_entropy(logits.float(), labels, reduction="none")

@@ -42,7 +42,7 @@ class _Projection(nn.Module):
 
 @torch.no_grad()
 def feature_bank(inputs: Tensor, task: Task, seed: int, detailed: bool) -> Tensor:
-    """Centred unit vectors [n, WIDTH]. Convolutions cost more than an MLP's epoch, so only `detailed` has them."""
+    """Centred unit vectors [n, WIDTH]. Only `detailed` pays for convolutions, dearer than an MLP's epoch."""
     with seeds.borrowed(seeds.derive(seed, "bank")):
         if task.tokens:
             network: nn.Module = nn.EmbeddingBag(task.tokens, WIDTH, padding_idx=PAD)

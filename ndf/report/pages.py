@@ -54,7 +54,7 @@ def _selection_section(page: Page, data: Data | None, method: Method, selection:
     drops = bool(selection and selection["most_dropped"])
     note = "" if drops or data is None else "It dropped nothing."
     if method.learned and method.learned.mode != "filter":
-        note = "An ordering draws from a pool of candidates: here, kept means drawn, and dropped means left for later."
+        note = "For an ordering, kept means drawn from the pool, and dropped means left for later."
     section = page.section(f"What {method.name} keeps", note)
     if method.policy:
         _policy_plots(page, method.policy)
@@ -70,7 +70,7 @@ def _selection_section(page: Page, data: Data | None, method: Method, selection:
 
 def _suspects_section(page: Page, data: Data, suspects: Suspects) -> None:
     doubted = int((suspects.scores > 0.5).sum())
-    note = f"Late in training, the learner preferred another class for {doubted:,} examples. examples.csv lists every example."
+    note = f"The learner preferred another class for {doubted:,} examples. The whole table is examples.csv."
     page.section("Suspect labels", note).galleries["Most suspect"] = [
         _example(data, row, f"likelier {data.classes[suspects.rivals[row]]}, {suspects.scores[row]:.2f}")
         for row in suspects.order()[: min(doubted, MOST_SUSPECTS)].tolist()
@@ -101,7 +101,8 @@ def write_policy_report(path: Path, data: Data | None, policy: Policy, selection
 
 def run_summary(result: Record) -> str:
     return (
-        f"Test accuracy {result['test_accuracy']:.2%} ({result['balanced_accuracy']:.2%} balanced), after {result['examples_trained']:,} examples trained "
+        f"Test accuracy {result['test_accuracy']:.2%} ({result['balanced_accuracy']:.2%} balanced), "
+        f"after {result['examples_trained']:,} examples trained "
         f"and {result['examples_scored']:,} scored in {tables.duration(result['train_seconds'])}."
     )
 

@@ -93,7 +93,7 @@ def draws(axes: "Axes", updates: Sequence[Mapping[str, Any]]) -> None:
     """In the first window between updates and in the last, beside independent uniform draws."""
     from scipy.stats import poisson
 
-    entries = {}
+    entries: dict[str, Any] = {}
     for name, update, side in (("first", updates[0], 0), ("last", updates[-1], 1)):
         counts = np.array(update["draws"])
         times = np.arange(len(counts))

@@ -12,16 +12,18 @@ from ndf.selection.policy import Policy
 class Algorithm:
     search: Callable[[Arena, Policy, int, int], list[Policy]]  # (arena, start, episodes, seed) to candidates
     reward: str = "gain"
+    needs_logits: bool = False
     cannot_order: str | None = None  # the reason
 
 
 ALGORITHMS = {
     "es": Algorithm(es.search),
     "reinforce": Algorithm(reinforce.search, "accuracy"),
-    "actor-critic": Algorithm(actor_critic.search),
-    "ppo": Algorithm(ppo.search),
+    "actor-critic": Algorithm(actor_critic.search, needs_logits=True),
+    "ppo": Algorithm(ppo.search, needs_logits=True),
     "q-learning": Algorithm(
         q_learning.search,
-        cannot_order="it values keeping or dropping one example, and an ordering's candidates compete for places",
+        needs_logits=True,
+        cannot_order="it values one example at a time, and an ordering's candidates compete for places",
     ),
 }

@@ -15,10 +15,11 @@ from ndf.selection.policy import Policy
 SIGMA = 1.2
 PAIRS = 8  # an update
 FIRST_STEP, LAST_STEP = 1.6, 0.8
+WARM_PACE = 0.5  # of those steps, from a policy that is already good
 
 
 def blur(policy: Policy) -> torch.Tensor:
-    """Makes neighbouring bins move together. A filter's sigmoid hides jitter in them; an ordering obeys it."""
+    """Moves neighbouring bins together. A filter's sigmoid hides jitter in them; an ordering obeys it."""
     blocks = []
     for name in policy.features:
         bins = torch.arange(features.FEATURES[name].width or 1)
@@ -27,7 +28,8 @@ def blur(policy: Policy) -> torch.Tensor:
     return torch.block_diag(*blocks, torch.ones(1, 1))
 
 
-def search(arena: Arena, policy: Policy, episodes: int, seed: int, pace: float = 1.0) -> list[Policy]:
+def search(arena: Arena, policy: Policy, episodes: int, seed: int, pace: float | None = None) -> list[Policy]:
+    pace = pace or (WARM_PACE if policy.weights.any() else 1.0)
     random = seeds.generator(seed, "es")
     pairs = range(episodes // 2)
     path = [policy.weights]

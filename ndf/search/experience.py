@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from ndf import seeds
 from ndf.data.dataset import Split
-from ndf.errors import NdfError
 from ndf.search.arena import Arena
 from ndf.search.episodes import Trial
 from ndf.selection.observer import Decisions
@@ -66,8 +65,13 @@ def last_layer(training: Training, split: Split) -> tuple[Tensor, Tensor]:
 
 
 def agreement(training: Training, examples: Split, dev: Split) -> Tensor:
-    """Each example's last-layer gradient, dotted with the dev set's mean one."""
+    """Each example's last-layer gradient, dotted with the dev set's mean one.
+
+    The dev set's is that of −p(label), a smooth error rate. Its cross-entropy would pay for calibration, and
+    so for training on wrong labels whenever the dev labels are noisy too.
+    """
     dev_errors, dev_inputs = last_layer(training, dev)
+    dev_errors *= 1 + dev_errors.gather(1, dev.labels.to(dev_errors.device)[:, None])
     errors, inputs = last_layer(training, examples)
     return (errors * (inputs @ (dev_inputs.T @ dev_errors))).sum(1) / len(dev)
 
@@ -99,8 +103,6 @@ def rounds(
     arena: Arena, current: Callable[[], Policy], episodes: int, seed: int
 ) -> Iterator[tuple[float, Experience]]:
     """How far through the search each round is, and what it met under the `current` policy."""
-    if arena.rules.setup.learner.gives_losses:
-        raise NdfError("this algorithm's reward needs a classifier's logits; with your own loss, use es")
     chosen = [seeds.derive(seed, "episode", n) for n in range(max(1, min(CONTROLS, episodes // 4)))]
     controls = arena.play([Trial(None, each) for each in chosen])
     numbers = range(episodes - len(controls))

@@ -151,7 +151,8 @@ def dressed(
             raise NdfError(
                 "without loss=, the model must give logits [n, classes] for whole-number labels [n]"
             )
-    plain = classifier and _is_plain_cross_entropy(own.loss)
+        if not (plain := classifier and _is_plain_cross_entropy(own.loss)):
+            probe(rows[:2].to(place))  # tries the loss
     classes = read[0][0].shape[1] if classifier else 2
     labels = (
         torch.cat([targets for _, targets in read]).long().cpu() if classifier else torch.zeros_like(rows)

@@ -25,8 +25,8 @@ from ndf.search.episodes import Rules, Trial, train_size
 from ndf.search.journal import Journal, journal_folder
 from ndf.search.own_model import OwnModel, dressed
 from ndf.search.rewards import REWARDS
+from ndf.search.start import find_start, first_policy
 from ndf.search.trial import finding, try_candidates
-from ndf.selection import features
 from ndf.selection.batches import Forward
 from ndf.selection.methods import Method
 from ndf.selection.policy import FLOORS, MODES, Policy
@@ -62,6 +62,7 @@ def train_policy(
     mode: str = "filter",
     algorithm: str = "es",
     signal: str = "remembered",
+    start: str | Path | Policy | None = None,
     episodes: int | None = None,
     subset: int | None = None,
     discount: float = 0.99,
@@ -91,7 +92,7 @@ def train_policy(
 ) -> Policy:
     """Return the learned policy, or keep-everything if nothing beat it; `policy.about` says which.
 
-    Call it as `train_policy(data, ...)` for one of our learners, or as `train_policy(make_model, dataset, ...)`
+    Call it as `train_policy(data)` for one of our learners, or as `train_policy(make_model, dataset)`
     for your own. The learner's options describe the stage-two run that the policy is for.
     """
     reward = reward or choose(ALGORITHMS, algorithm, "algorithm").reward
@@ -130,12 +131,15 @@ def train_policy(
     real, size = problem.real, len(problem.sample)
     if size < MIN_SUBSET:
         raise NdfError(f"stage one needs a subset of at least {MIN_SUBSET} examples, not {size}")
+    if ALGORITHMS[algorithm].needs_logits and real.learner.gives_losses:
+        raise NdfError(f"{algorithm}'s reward is a cross-entropy gradient; with your own loss, use es")
     if REWARDS[reward].balanced and real.learner.metric:
         raise NdfError(
             "the balanced reward replaces plain accuracy; with your own loss or metric, balance the metric"
         )
     setup = real.proxy(train_size(size)) if proxy and real.learner.proxy else real
     rules = Rules(setup=setup, reward=reward, checks=checks or REWARDS[reward].checks, discount=discount)
+    begun = find_start(start, real, mode, signal, algorithm)
     settings = {
         "data": problem.about,
         "data_fingerprint": problem.sample.fingerprint(),
@@ -144,6 +148,8 @@ def train_policy(
         "mode": mode,
         "signal": signal,
         "algorithm": algorithm,
+        "start": begun and begun.name,
+        "start_fingerprint": begun and begun.identity(),
         "episode_learner": setup.learner.name,
         "episodes_asked": episodes or real.learner.episodes,
         "subset": size,
@@ -179,7 +185,7 @@ def train_policy(
                 Workers(count, problem.sample.to(real.device)) as pool,
             ):
                 arena = Arena(pool, rules, together=settings["together"], journal=journal, ranks=ranks)
-                policy = _learn(arena, real, settings, progress)
+                policy = _learn(arena, real, begun.learned if begun else None, settings, progress)
                 for number, value in enumerate(policy.about["returns"]):
                     log("return", value, number)
             if path:
@@ -239,20 +245,15 @@ def _open(
     return None
 
 
-def _start(real: Setup, mode: str, signal: str) -> Policy:
-    names: tuple[str, ...] = features.SCALE_FREE if real.learner.gives_losses else features.PORTABLE
-    if mode != "filter" and real.learner.reads != "own":  # a user's examples have no feature bank
-        names += ("history",)
-    return Policy.blank(signal, names, real.task.classes, mode=mode)
-
-
-def _learn(arena: Arena, real: Setup, settings: dict[str, Any], progress: Progress) -> Policy:
+def _learn(
+    arena: Arena, real: Setup, start: Policy | None, settings: dict[str, Any], progress: Progress
+) -> Policy:
     episodes, seed, mode, signal = (settings[name] for name in ("episodes_asked", "seed", "mode", "signal"))
     pairs, needs_target = (
         min(real.learner.trial_pairs, max(4, episodes // 4)),
         REWARDS[settings["reward"]].needs_target,
     )
-    total, done = CONTROLS + episodes + (1 + CANDIDATES) * pairs, count(1)
+    total, done = CONTROLS + episodes + (1 + CANDIDATES + bool(start)) * pairs, count(1)
     arena.tick = lambda: progress.update("Episodes", next(done), total)
 
     controls = arena.play([Trial(None, seeds.derive(seed, "episode", n)) for n in range(CONTROLS)])
@@ -261,10 +262,10 @@ def _learn(arena: Arena, real: Setup, settings: dict[str, Any], progress: Progre
         arena.rules = replace(arena.rules, target=settings["target_asked"] or usual)
     try:
         candidates = ALGORITHMS[settings["algorithm"]].search(
-            arena, _start(real, mode, signal), episodes, seed
+            arena, first_policy(start, real, mode, signal), episodes, seed
         )
         final = replace(arena, rules=replace(arena.rules, setup=real), played=[])
-        winner, trial = try_candidates(final, candidates, pairs, seed)
+        winner, trial = try_candidates(final, candidates, pairs, seed, start)
         if all(episode.diverged for episode in final.played):
             raise Diverged(
                 f"{real.learner.name} diverged in every episode; try an --lr below {real.recipe.lr:g}"
@@ -284,7 +285,7 @@ def _learn(arena: Arena, real: Setup, settings: dict[str, Any], progress: Progre
         "returns": [round(episode.value, 5) for episode in searched],
         "uniform_returns": [round(arena.rules.returns(e.accuracies)[0], 5) for e in controls],
         "trial": trial,
-        "finding": finding(trial),
+        "finding": finding(trial, settings["start"]),
     }
     return replace(winner or Policy.keep_everything(signal, mode), about=about)
 

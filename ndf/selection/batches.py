@@ -64,7 +64,7 @@ def device_of(model: nn.Module) -> torch.device:
 
 
 def usual_forward(model: nn.Module, batch: Any) -> tuple[Any, Any]:
-    """`model(*inputs)` for a tuple that ends in its targets; for a dict, by keyword unless one input is left."""
+    """A tuple ends in its targets. A dict's other entries go by keyword, unless there is only one."""
     if isinstance(batch, Mapping) and (key := next((name for name in LABEL_KEYS if name in batch), None)):
         inputs = {name: value for name, value in batch.items() if name != key}
         outputs = model(*inputs.values()) if len(inputs) == 1 else model(**inputs)

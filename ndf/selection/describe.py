@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from ndf.selection import features
-from ndf.selection.order import PATIENCE
-from ndf.selection.policy import SHARPNESS, Policy
+from ndf.selection.order import relative_rates
+from ndf.selection.policy import Policy
 
 PHASES = (0.1, 0.3, 0.5, 0.7, 0.9)
 LABELS_TRIED = 100
@@ -50,9 +50,8 @@ def keep_table(policy: Policy) -> dict[str, Any]:
         values = features.compute(policy.features, state)
         if policy.mode == "filter" or policy.keeps_everything:
             columns.append(policy.chances(values).view(tried, -1).mean(0))
-        else:  # an example returns once its wait makes up for its score
-            scores = policy.scores(values).view(tried, -1).mean(0)
-            columns.append(((scores - scores.max()) * SHARPNESS / PATIENCE).exp())
+        else:
+            columns.append(relative_rates(policy.scores(values).view(tried, -1).mean(0)))
     return {
         "meaning": MEANINGS[policy.mode],
         "label_probability": list(features.DIFFICULTY_CENTRES),

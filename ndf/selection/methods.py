@@ -23,7 +23,6 @@ from ndf.selection.policy import MIN_FLOOR, Policy
 from ndf.selection.policy_file import load_policy
 from ndf.selection.selector import Context, Selector
 
-
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 DEV_FOR_FEATURES = 500
 ONLINE_DEV, ONLINE_DEV_SHARE = 6400, 0.128  # the paper's, of CIFAR-10
@@ -125,7 +124,7 @@ UNIFORM = Method("uniform")
 
 
 def find_method(spec: str | Path | Policy) -> Method:
-    """A baseline's NAME or NAME:SHARE, a policy file, or a shipped policy's name. A `Path` is always a file."""
+    """A baseline's NAME or NAME:SHARE, a policy file, or a shipped policy. A `Path` is always a file."""
     if isinstance(spec, Policy):
         return Method("policy", spec)
     name, _, setting = str(spec).lower().partition(":")

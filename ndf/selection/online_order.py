@@ -38,7 +38,7 @@ class Networks(nn.Module):
         """One draw's step of `policy`, in place on [h, c, h, c]; many times quicker than calling it."""
         for layer, weights in enumerate(self.policy.all_weights):
             state = slice(2 * layer, 2 * layer + 2)
-            hidden[state] = torch.lstm_cell(values, hidden[state], *weights)  # type: ignore[misc, arg-type]
+            hidden[state] = torch.lstm_cell(values, hidden[state], *weights)
             values = hidden[2 * layer]
         return values
 

@@ -18,6 +18,11 @@ POOL = {"remembered": 6, "fresh": 3}  # candidates for each example drawn
 PATIENCE = 4.0  # the weight of log(epochs waited)
 
 
+def relative_rates(scores: Tensor) -> Tensor:
+    """Of being drawn, beside the highest: an example returns once its wait makes up for its score."""
+    return ((scores - scores.max()) * SHARPNESS / PATIENCE).exp()
+
+
 class Order(Selector):
     constants = ("context", "watch")
 
@@ -60,12 +65,18 @@ class Order(Selector):
             return self.waiting
         return torch.cat([self.waiting, stream.up_to(wanted - len(self.waiting))])
 
+    def protected(self, indices: Tensor, scores: Tensor) -> Tensor:
+        """The average that a rare class is owed is one of rates, not of scores."""
+        rates = relative_rates(scores)
+        raised = self.observer.protected(indices, rates)
+        return torch.where(raised > rates, scores.max() + raised.log() * PATIENCE / SHARPNESS, scores)
+
     def draw(self, step: int) -> Tensor:
         context, policy, indices = self.context, self.observer.policy, self.pool()
         state = self.observer.state(step, indices)
         values, unseen = features.compute(policy.features, state), state.loss.isnan()
         scores = policy.scores(values).masked_fill_(unseen, 0.0).nan_to_num_(0.0, 0.0, 0.0)
-        given = self.observer.protected(indices, scores)
+        given = self.protected(indices, scores) if context.rare else scores
         waited = (step + 1 - self.drawn_at.index_select(0, indices)) / self.epoch
         urgency = PATIENCE * waited.log()
         noise = torch.rand(len(indices), generator=self.random, device=context.device).logit_(1e-7)

@@ -108,13 +108,14 @@ class _Scorer:
             for part in rows.split(self.size):
                 batch = batches.mapped(lambda tensor: tensor.to(device), self.reader.read(part.tolist()))
                 outputs, targets = self.forward(self.model, batch)
-                given = (self.loss(outputs, targets), None) if self.loss else (outputs, targets)
-                outcomes.append(per_example(*given, len(part)))
+                if self.loss:
+                    outputs, targets = self.loss(outputs, targets), None
+                outcomes.append(per_example(outputs, targets, len(part)))
         return torch.cat(outcomes)
 
 
 class Batches:
-    """What `select` returns. Under torch.distributed, each rank gets `batch_size` of every step's examples."""
+    """What `select` returns. Under torch.distributed, each rank gets `batch_size` examples a step."""
 
     def __init__(
         self,
@@ -185,9 +186,7 @@ class Batches:
 
     def _loop(self) -> Iterator[Any]:
         if self.step >= self.steps and not self._restored:
-            raise NdfError(
-                f"all {self.steps:,} batches have been used; for a loop over epochs, pass epochs= with their number"
-            )
+            raise NdfError(f"all {self.steps:,} batches have been used; to loop once an epoch, pass epochs=")
         self._yielded, self._restored = self.step, False
         loader = iter(self._loader)
         for _ in range(self.step, min(self._end_of_loop(), self.steps)):

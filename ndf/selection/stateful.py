@@ -21,10 +21,21 @@ class Stateful:
                 present.load_state_dict(saved, device)
             elif isinstance(present, torch.Generator):
                 present.set_state(saved.cpu())
-            elif isinstance(present, torch.nn.Module | torch.optim.Optimizer):
+            elif isinstance(present, torch.nn.Module):
                 present.load_state_dict(saved)
+            elif isinstance(present, torch.optim.Optimizer):
+                _load_optimizer(present, saved)
             elif present is not None or not isinstance(saved, dict):  # only the first rank keeps some parts
                 setattr(self, name, copied(saved, device))
+
+
+def _load_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """A fused step pairs raw memory, so each moment needs its weight's layout back, such as channels-last."""
+    optimizer.load_state_dict(saved)
+    for weight, moments in optimizer.state.items():
+        for name, moment in moments.items():
+            if isinstance(moment, Tensor) and moment.ndim and moment.shape == weight.shape:
+                moments[name] = torch.empty_like(weight).copy_(moment)
 
 
 def _captured(value: Any) -> Any:

@@ -54,7 +54,7 @@ class Training(Stateful):
         self.steps = steps or setup.steps(len(train))
         self.model = setup.learner.build(setup.task, seed).to(setup.device)
         if setup.task.sample.ndim == 4:
-            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.model.to(memory_format=torch.channels_last)
         self.network = self._wrapped()
         self.optimizer = setup.make_optimizer(self.model.parameters())
         self.scales = [group["lr"] / setup.recipe.lr for group in self.optimizer.param_groups]
@@ -91,7 +91,8 @@ class Training(Stateful):
         if count > 1:
             if size % count or size < 2 * count:
                 raise NdfError(
-                    f"{count} ranks share each batch, so --batch-size must be a multiple of {count}, from {2 * count}; it is {size}"
+                    f"{count} ranks share each batch, so --batch-size must be a multiple of {count}, "
+                    f"from {2 * count}; it is {size}"
                 )
             network = nn.parallel.DistributedDataParallel(network)
         if self.setup.compile:

@@ -1,0 +1,21 @@
+"""The command line, with frequent checkpoints, where rank 1 dies at step $DIE_AT of its first life."""
+
+import os
+import signal
+
+from ndf.cli import main
+from ndf.ranks import restarted
+from ndf.training import loop, resuming
+
+resuming.LEAST_GAP = resuming.GAP_IN_SAVES = 0
+finish_step = loop.Training.finish_step
+
+
+def mortal(self, *arguments):
+    if str(self.step) == os.environ.get("DIE_AT") and self.ranks.rank == 1 and not restarted():
+        os.kill(os.getpid(), signal.SIGKILL)
+    finish_step(self, *arguments)
+
+
+loop.Training.finish_step = mortal
+main()

@@ -1,0 +1,73 @@
+"""Suspect labels, and accuracy by class."""
+
+import csv
+import json
+
+import pytest
+import torch
+from helpers import by_difficulty, cli, write_table
+
+import ndf
+from ndf.data.dataset import Split
+from ndf.selection.methods import Method
+from ndf.training.loop import Training
+from ndf.training.scoring import accuracy_of
+from ndf.training.setup import make_setup
+
+
+def examples(folder):
+    return list(csv.DictReader((folder / "examples.csv").open()))
+
+
+def test_wrong_labels_head_the_table_under_their_line_numbers(tmp_path):
+    flipped = range(5, 300, 31)
+    data = ndf.load_data(write_table(tmp_path / "table.csv", flipped=flipped))
+    result = ndf.apply_policy(data, "general", tmp_path / "run", epochs=4)
+    rows, wrong = examples(tmp_path / "run"), {str(row + 2) for row in flipped} & set(map(str, data.names()))
+    assert len(wrong) > 5 and {row["example"] for row in rows[: len(wrong)]} == wrong
+    assert all({row["label"], row["likelier_label"]} == {"low", "'=high"} for row in rows[: len(wrong)])
+    assert not any(row["likelier_label"] for row in rows[len(wrong) :])
+    assert sum(int(row["times_trained"]) for row in rows) == result["examples_trained"]
+    assert f"row {rows[0]['example']}, likelier" in (tmp_path / "run" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("policy", ["uniform", "online-order"])
+def test_an_example_never_trained_on_has_no_score(digits, policy, tmp_path):
+    ndf.apply_policy(digits, policy, tmp_path, epochs=0.5)
+    rows = examples(tmp_path)
+    assert sorted(int(row["example"]) for row in rows) == list(range(len(digits.train)))
+    assert (
+        all((row["suspicion"] == "") == (row["times_trained"] == "0") for row in rows)
+        and not rows[-1]["suspicion"]
+    )
+
+
+def test_accuracy_by_class_with_a_label_that_training_never_had(table_file, tmp_path):
+    (tmp_path / "test.csv").write_text(
+        "x,colour,label\n-2,red,low\n-2,red,low\n2,red,low\n2,red,=high\n2,red,new\n"
+    )
+    options = ("--test", tmp_path / "test.csv", "--policy", "uniform", "--out", tmp_path / "run", "--json")
+    result = json.loads(cli("apply-policy", table_file, *options).stdout)
+    found = {row["class"]: (row["examples"], row["accuracy"]) for row in result["by_class"]}
+    assert found == {"(not in training)": (1, 0), "=high": (1, 1), "low": (3, 2 / 3)}
+    assert (result["test_accuracy"], result["balanced_accuracy"]) == pytest.approx((3 / 5, 5 / 9))
+
+
+def test_the_balanced_reward_sees_a_rare_class(table_file):
+    assert accuracy_of(torch.zeros(10), (torch.arange(10) == 0).long(), balanced=True) == 0.5
+    about = ndf.train_policy(table_file, reward="balanced", episodes=2, epochs=1, workers=1).about
+    assert "dev balanced accuracy" in about["finding"]
+
+
+@pytest.mark.parametrize("signal", ["remembered", "fresh"])
+@pytest.mark.parametrize("mode", ["filter", "order"])
+def test_a_policy_that_shuns_hard_examples_cannot_starve_a_rare_class(digits, mode, signal):
+    labels = (torch.arange(len(digits.train)) % 50 == 0).long()  # unlearnable, so always hard
+    policy = by_difficulty(-9, -9, -9, -9, 2, 2, 2, signal=signal, mode=mode)
+    setup = make_setup(digits, epochs=8, lr=0.01, device="cpu")
+    training = Training(
+        setup, Split(digits.train.inputs, labels), Method("p", policy), seed=0, find_suspects=True
+    )
+    training.run_to(training.steps)
+    times = training.suspicion.times.float()
+    assert times[labels == 1].mean() > 0.8 * times.mean()
