@@ -15,7 +15,8 @@ from ndf.training.devices import hardware
 
 RESULTS = Path(__file__).parent / "results"
 WORK = Path("checkpoints/benchmarks")  # finished policies and runs; a rerun continues from them
-CROWD_LABELS = f"{os.environ.get('NDF_DATA', 'data')}/cifar10n/labels.csv:worse_label"
+FOLDER = os.environ.get("NDF_DATA", "data")
+CROWD_LABELS = f"{FOLDER}/cifar10n/labels.csv:worse_label"
 
 DATA: dict[str, dict[str, Any]] = {
     "mnist": {"name": "mnist"},
@@ -23,7 +24,11 @@ DATA: dict[str, dict[str, Any]] = {
     "cifar10": {"name": "cifar10"},
     "cifar10n": {"name": "cifar10", "labels": CROWD_LABELS},
     "imdb": {"name": "imdb"},
+    "digits": {"name": "digits"},
+    "adult": {"name": f"{FOLDER}/adult", "label": "15"},
+    "sms": {"name": f"{FOLDER}/sms_spam"},
 }
+DATA |= {f"{name}-noisy": DATA[name] | {"label_noise": 0.2} for name in ("digits", "adult", "sms")}
 
 
 class Log(Progress):
@@ -67,9 +72,18 @@ def kept(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
     return files.read_json(path)
 
 
-def record(name: str, result: dict[str, Any]) -> None:
+def compared(data: Data, policies: list[Any], folder: Path, **options: Any) -> dict[str, Any]:
+    """A comparison, without the parts that only its report needs."""
+    result = ndf.compare(data, policies, folder, progress=Log(), **{"device": "cpu", **options})
+    for row in result["rows"] + result.get("control", []):
+        del row["curves"], row["selection"]
+    print(result["verdict"], flush=True)
+    return result
+
+
+def record(name: str, result: dict[str, Any], device: str = "cpu") -> None:
     machine = (
-        f"{hardware(torch.device('cpu'))}, {os.cpu_count()} cores, torch {torch.__version__.split('+')[0]}"
+        f"{hardware(torch.device(device))}, {os.cpu_count()} cores, torch {torch.__version__.split('+')[0]}"
     )
     files.write_json(RESULTS / f"{name}.json", {"machine": machine, **result})
 

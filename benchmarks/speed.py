@@ -1,7 +1,8 @@
 """The loop against a stock DataLoader loop, and what remembered-signal selection adds to a step."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, repeat
 from statistics import median
 from typing import Any
@@ -11,11 +12,13 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
+import ndf
 from benchmarks.common import default_policies, load, record
 from ndf.data.dataset import Data
 from ndf.learners.learner import Pixels
 from ndf.selection.methods import UNIFORM, Method, find_method
 from ndf.selection.selector import Batch, Context, Selector
+from ndf.training.devices import clock
 from ndf.training.loop import Training
 from ndf.training.setup import Setup, make_setup
 
@@ -50,16 +53,24 @@ class Images(Dataset[tuple[Tensor, int]]):
         return self.transform(image), int(self.data.train.labels[row])
 
 
-def stock_loop(data: Data, setup: Setup, workers: int) -> Callable[[int], None]:
-    """The same network in float32, with an ordinary optimiser and DataLoader."""
-    model, recipe = setup.learner.build(setup.task, 0), setup.recipe
+def stock_loop(data: Data, setup: Setup, workers: int, policy: str | None = None) -> Callable[[int], None]:
+    """The same network in float32, with an ordinary optimiser, and a DataLoader or `ndf.select`."""
+    model, recipe = setup.learner.build(setup.task, 0).to(setup.device), setup.recipe
     for parent in model.modules():
         for name, child in parent.named_children():
             if isinstance(child, Pixels):
                 setattr(parent, name, nn.Identity())
     text = data.encoder.kind == "text"
     dataset = TensorDataset(data.train.inputs.long(), data.train.labels) if text else Images(data, setup)
-    loader = DataLoader(dataset, recipe.batch_size, shuffle=True, num_workers=workers, drop_last=True)
+    options: dict[str, Any] = {
+        "num_workers": workers,
+        "pin_memory": setup.device.type == "cuda",
+        "drop_last": True,
+    }
+    if policy:
+        loader: Any = ndf.select(dataset, policy, batch_size=recipe.batch_size, epochs=8, **options)
+    else:
+        loader = DataLoader(dataset, recipe.batch_size, shuffle=True, **options)
     batches: Iterator[Any] = chain.from_iterable(repeat(loader))
     parameters = model.parameters()
     optimizer = (
@@ -68,37 +79,46 @@ def stock_loop(data: Data, setup: Setup, workers: int) -> Callable[[int], None]:
 
     def train(steps: int) -> None:
         for _ in range(steps):
-            inputs, labels = next(batches)
+            inputs, labels = (part.to(setup.device, non_blocking=True) for part in next(batches))
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs), labels).backward()
+            logits = model(inputs)
+            if policy:
+                loader.observe(logits, labels)
+            nn.functional.cross_entropy(logits, labels).backward()
             optimizer.step()
 
     return train
 
 
-def throughput(learner: str) -> dict[str, Any]:
-    work, steps = THROUGHPUT[learner]
-    data = load(work)
-    setup = make_setup(data, learner=learner, device="cpu")
-    ours = Training(setup, data.train, UNIFORM, seed=0)
+def our_loop(data: Data, setup: Setup) -> Callable[[int], None]:
+    training = Training(setup, data.train, UNIFORM, seed=0, steps=10**6)
+    return lambda steps: training.run_to(training.step + steps)
+
+
+def throughput(
+    data: Data, setup: Setup, steps: int, workers: Sequence[int] = (0, 2), compiled: bool = False
+) -> dict[str, Any]:
     loops = {
-        "ours": lambda count: ours.run_to(ours.step + count),
-        **{f"stock, {workers} workers": stock_loop(data, setup, workers) for workers in (0, 2)},
+        "ours": our_loop(data, setup),
+        **({"ours, compiled": our_loop(data, replace(setup, compile=True))} if compiled else {}),
+        **{f"stock, {count} workers": stock_loop(data, setup, count) for count in workers},
     }
     rates: dict[str, list[float]] = {name: [] for name in loops}
     for train in loops.values():
-        train(2)
+        train(max(2, steps // 10))
     for _ in range(ROUNDS):  # interleaved, so that drift in the machine's speed touches each loop alike
         for name, train in loops.items():
-            start = time.perf_counter()
+            start = clock(setup.device)
             train(steps)
-            rates[name].append(steps * setup.recipe.batch_size / (time.perf_counter() - start))
-    return {"learner": learner, "examples_per_second": rates}
+            rates[name].append(steps * setup.recipe.batch_size / (clock(setup.device) - start))
+    return {"learner": setup.learner.name, "examples_per_second": rates}
 
 
 class Timed(Selector):
     def __init__(self, context: Context, method: Method) -> None:
-        self.inner, self.seconds = method(context), 0.0
+        start = time.perf_counter()
+        self.context, self.inner = context, method(context)
+        self.seconds = time.perf_counter() - start
 
     def batch(self, step: int) -> Batch:
         start = time.perf_counter()
@@ -112,10 +132,10 @@ class Timed(Selector):
         self.seconds += time.perf_counter() - start
 
 
-def overhead(learner: str) -> dict[str, Any]:
-    """Time inside the filter, ledger included, as a share of the rest of a four-epoch run."""
+def overhead(learner: str, method: Method) -> dict[str, Any]:
+    """Time inside the selector, ledger included, as a share of the rest of a four-epoch run."""
     work, size = OVERHEAD[learner]
-    data, method = load(work), find_method(*default_policies("mnist", 1))
+    data = load(work)
     setup = make_setup(data, learner=learner, epochs=4, device="cpu")
     assert method.learned, "a policy that keeps everything has no cost to measure"
     shares = []
@@ -129,7 +149,14 @@ def overhead(learner: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    result = {"overhead": [*map(overhead, OVERHEAD)], "throughput": [*map(throughput, THROUGHPUT)]}
+    learned = find_method(*default_policies("mnist", 1))
+    result = {
+        "overhead": [overhead(learner, learned) for learner in OVERHEAD],
+        "throughput": [
+            throughput(load(work), make_setup(load(work), learner=learner, device="cpu"), steps)
+            for learner, (work, steps) in THROUGHPUT.items()
+        ],
+    }
     record("speed", {"threads": torch.get_num_threads(), **result})
     for row in result["overhead"]:
         print(row["learner"], f"selection adds {median(row['shares']):.1%}")

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ndf
-from benchmarks.common import WORK, Log, default_policies, load, policy, record, stage_one_figures
+from benchmarks.common import WORK, compared, default_policies, load, policy, record, stage_one_figures
 
 PEERS = ["infobatch", "selective-backprop", "self-paced"]
 PAPER_PEERS = ["self-paced", "self-paced:0.25", "randdrop"]
@@ -21,12 +20,9 @@ def paper_policies(work: str, **options: Any) -> list[Path]:
     ]
 
 
-def table(name: str, work: str, ours: list[Path], peers: list[str], **options: Any) -> None:
-    result = ndf.compare(load(work), [*ours, *peers], WORK / name, device="cpu", progress=Log(), **options)
-    for row in result["rows"] + result.get("control", []):
-        del row["curves"], row["selection"]
+def table(name: str, work: str, ours: list[Path], peers: list[str], folder: str = "", **options: Any) -> None:
+    result = compared(load(work), [*ours, *peers], WORK / (folder or name), **options)
     record(name, {**result, "stage_one": [stage_one_figures(path) for path in ours]})
-    print(result["verdict"], flush=True)
 
 
 def mnist() -> None:
@@ -54,6 +50,20 @@ def imdb() -> None:
     table("imdb", "imdb", default_policies("imdb", 1), PEERS, epochs=2, control_limit=2)
 
 
+def mnist_order() -> None:
+    ours = [
+        policy("mnist", "order", mode="order", epochs=2),
+        policy("mnist", "order-from-blank", mode="order", start="blank", epochs=2),
+        policy("mnist", "reorder", mode="reorder", epochs=2),
+    ]
+    table("mnist-order", "mnist", ours, ["general", "infobatch"], epochs=2, seeds=5)
+
+
+def cifar10_order() -> None:
+    ours = [policy("cifar10", "order", mode="order")]
+    table("cifar10-order", "cifar10", ours, [], folder="cifar10", epochs=8, seeds=5, control_limit=1.5)
+
+
 def mnist_paper() -> None:
     ours = paper_policies("mnist", epochs=2, episodes=96, subset=12_000)
     table("mnist-paper", "mnist", ours, PAPER_PEERS, protocol="paper")
@@ -66,7 +76,17 @@ def imdb_paper() -> None:
 
 TABLES: dict[str, Callable[[], None]] = {
     make.__name__.replace("_", "-"): make
-    for make in (mnist, mnist_noisy, cifar10, cifar10n, imdb, mnist_paper, imdb_paper)
+    for make in (
+        mnist,
+        mnist_noisy,
+        cifar10,
+        cifar10n,
+        imdb,
+        mnist_order,
+        cifar10_order,
+        mnist_paper,
+        imdb_paper,
+    )
 }
 
 if __name__ == "__main__":

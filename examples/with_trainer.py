@@ -25,12 +25,18 @@ TOKENS = 64  # the end of each review, to suit a CPU
 
 
 def fine_tune(
-    policy: str, seed: int = 0, size: int = 2000, epochs: float = 3, lr: float = 1e-4, held_out: bool = False
+    policy: str,
+    seed: int = 0,
+    size: int = 2000,
+    epochs: float = 3,
+    lr: float = 1e-4,
+    held_out: bool = False,
+    model: str = MODEL,
 ) -> dict[str, float]:
     """`held_out` scores on other training reviews, in place of test reviews."""
     local = Path(os.environ.get("NDF_DATA", "data")) / "imdb"
     imdb = datasets.load_dataset(str(local) if local.is_dir() else "stanfordnlp/imdb").shuffle(seed=0)
-    tokenizer = AutoTokenizer.from_pretrained(MODEL, truncation_side="left")
+    tokenizer = AutoTokenizer.from_pretrained(model, truncation_side="left")
     judge = imdb["train"].skip(size) if held_out else imdb["test"]
     train, test = (
         split.take(size).map(
@@ -41,7 +47,7 @@ def fine_tune(
     set_seed(seed)
     make: Any = Trainer if policy == "none" else partial(SelectingTrainer, policy=policy)
     trainer = make(
-        model=AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=2),
+        model=AutoModelForSequenceClassification.from_pretrained(model, num_labels=2),
         args=TrainingArguments(
             "checkpoints/trainer",
             num_train_epochs=epochs,

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,7 +48,7 @@ def read_json(path: Path) -> Any:
 def inert(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if formula else value
+    return f"'{value}" if formula and not re.fullmatch(r"-\d+(\.\d+)?", value) else value
 
 
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from torch import distributed as dist
 from ndf.errors import NdfError, first_line
 
 T = TypeVar("T")
+PATIENCE = timedelta(hours=2)  # for a living rank that is busy with an episode
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,11 @@ def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
     # torchrun's store outlives a restart, with the dead processes' addresses in it.
     store = dist.PrefixStore(f"ndf/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
     dist.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=count
+        "nccl" if device.type == "cuda" else "gloo",
+        store=store,
+        rank=rank,
+        world_size=count,
+        timeout=PATIENCE,
     )
     try:
         yield Ranks(rank, count)

@@ -27,28 +27,27 @@ SAMPLERS = {
     "online-order-featureless": "Adaptive, without features",
     "online-order": "Adaptive, with features",
 }
-BATCH = 128
 LAST = 3  # of a run's ten evaluations; at a constant rate, one alone swings by points
 
 
 def run(
-    data: Any, sampler: str, schedule: str, seed: int, folder: Path, learner: str, steps: int
+    data: Any, sampler: str, seed: int, folder: Path, steps: int, batch: int, **options: Any
 ) -> dict[str, Any]:
     """Every sampler trains on the same rows: those that the adaptive ones do not hold out."""
     if not find_method(sampler).dev_size(len(data.train)):
         train, _ = data.train.hold_out(find_method("online-order").dev_size(len(data.train)), seed)
         data = replace(data, train=train)
+    epochs = steps * batch / len(data.train)
     result = ndf.apply_policy(
         data,
         sampler,
         folder,
-        learner=learner,
         recipe="paper",
-        decay=schedule == "decayed",
-        epochs=steps * BATCH / len(data.train),
-        batch_size=BATCH,
+        epochs=epochs,
+        batch_size=batch,
         seed=seed,
         resume=True,
+        **options,
     )
     points = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     return {
@@ -76,11 +75,20 @@ def draw(out: Path, seeds: int) -> None:
         figure.savefig(out / f"{name}.png")
 
 
-def table(out: Path, learner: str = "convnet", steps: int = 1000, seeds: int = 3) -> dict[str, Any]:
-    data, rows = ndf.load_data("cifar10"), []
+def table(
+    out: Path,
+    learner: str = "convnet",
+    steps: int = 1000,
+    seeds: int = 3,
+    batch: int = 128,
+    data: Any = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    data, rows = data or ndf.load_data("cifar10"), []
     for schedule, (sampler, title) in product(("constant", "decayed"), SAMPLERS.items()):
+        options = {"learner": learner, "decay": schedule == "decayed", "device": device}
         runs = [
-            run(data, sampler, schedule, seed, out / f"{schedule}-{sampler}-{seed}", learner, steps)
+            run(data, sampler, seed, out / f"{schedule}-{sampler}-{seed}", steps, batch, **options)
             for seed in range(seeds)
         ]
         rows.append({"schedule": schedule, "sampler": title, "runs": runs})

@@ -1,16 +1,19 @@
 import functools
 import json
+import os
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
-from helpers import cli
+from helpers import cli, write_split
 
 import ndf
 
 ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("NDF_DATA", "data")).resolve()
 
 
 def blocks(page, language):
@@ -22,7 +25,7 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["policies.md", "training.md", "compare.md"])
+@pytest.mark.parametrize("page", ["policies.md", "training.md", "compare.md", "ordering.md"])
 def test_the_commands_in_the_docs_run(page):
     (block,) = blocks(page, "sh")
     for line in block.splitlines():
@@ -34,6 +37,42 @@ def test_the_python_example_runs():
     (block,) = blocks("python.md", "python")
     exec(block, names := {})
     assert names["result"]["test_accuracy"] > 0.85 and len(names["standings"]["rows"]) == 3
+
+
+def test_the_own_loop_examples_run():
+    exec("".join(blocks("own-loop.md", "python")), names := {})
+    inputs, labels = names["dataset"].tensors
+    assert (names["model"](inputs).argmax(1) == labels).float().mean() > 0.95
+    assert names["policy"].about["learner"] == "Sequential" and names["batches"].steps == 168
+
+
+def test_the_trainer_example_runs_with_a_stand_in_for_its_download(monkeypatch):
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "awful", "great"]
+    transformers.BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained("model")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    transformers.set_seed(0)
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained("model")
+    Path("data/imdb").mkdir(parents=True)
+    for split in ("train", "test"):
+        write_split(Path("data/imdb"), split, {"text": ["so awful", "great"] * 32, "label": [0, 1] * 32})
+    monkeypatch.setenv("NDF_DATA", "data")
+    fine_tune = runpy.run_path(str(ROOT / "examples" / "with_trainer.py"))["fine_tune"]
+    assert fine_tune("general", size=64, epochs=25, lr=0.01, model="model")["accuracy"] == 1
+
+
+@pytest.mark.real_data("adult", "sms_spam")
+def test_the_commands_for_files_run_on_the_real_ones():
+    for name in ("sms_spam/sms.tsv", "adult/adult-train.csv", "adult/adult-test.csv"):
+        shutil.copy(DATA / name, ".")
+    people = Path("adult-test.csv").read_text().splitlines()[:9]
+    Path("new-people.csv").write_text("\n".join(line.rpartition(",")[0] for line in people))
+    (block,) = blocks("data.md", "sh")
+    sms, adult, new = (
+        json.loads(cli(*shlex.split(line)[1:], "--json").stdout) for line in block.splitlines()
+    )
+    assert sms["test_accuracy"] > 0.97 and adult["test_accuracy"] > 0.85 and len(new["predictions"]) == 9
 
 
 @pytest.mark.parametrize("name", ["mnist", "cifar10", "imdb"])
@@ -51,10 +90,3 @@ def test_each_pipeline_runs_both_stages(name, image_folder, text_folder, monkeyp
 def test_the_demo_shows_the_policy_ahead_of_uniform():
     uniform, learned = json.loads(cli("demo", "--json").stdout)["rows"]
     assert len(learned["accuracies"]) >= 5 and learned["accuracy"] > uniform["accuracy"]
-
-
-def test_the_results_page_is_what_the_result_files_give(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT)
-    from benchmarks import page
-
-    assert page.PAGE.read_text(encoding="utf-8") == page.page()

@@ -8,6 +8,7 @@ import torch
 from helpers import by_difficulty, cli, write_table
 
 import ndf
+from ndf import files
 from ndf.data.dataset import Split
 from ndf.selection.methods import Method
 from ndf.training.loop import Training
@@ -51,6 +52,10 @@ def test_accuracy_by_class_with_a_label_that_training_never_had(table_file, tmp_
     found = {row["class"]: (row["examples"], row["accuracy"]) for row in result["by_class"]}
     assert found == {"(not in training)": (1, 0), "=high": (1, 1), "low": (3, 2 / 3)}
     assert (result["test_accuracy"], result["balanced_accuracy"]) == pytest.approx((3 / 5, 5 / 9))
+
+
+def test_a_negative_number_is_not_taken_for_a_formula():
+    assert [*map(files.inert, ("-1", "-0.5", "-1+1", "+1", "-A1"))] == ["-1", "-0.5", "'-1+1", "'+1", "'-A1"]
 
 
 def test_the_balanced_reward_sees_a_rare_class(table_file):

@@ -312,3 +312,25 @@ def test_every_sms_arrives_intact():
     written = (REAL / "sms_spam/sms.tsv").read_text(encoding="utf-8").removesuffix("\n").split("\n")
     assert rows.columns["2"].to_pylist() == [line.partition("\t")[2].strip() for line in written]
     assert len(rows) == 5574 and choose_label(rows, None) == "1"
+
+
+@pytest.mark.parametrize("kind", ["table", "indexed table", "image"])
+def test_copies_of_a_row_or_an_image_stay_on_one_side(kind, tmp_path):
+    values = np.tile(np.random.default_rng(0).integers(0, 255, (50, 4, 4)), (3, 1, 1))
+    labels = np.tile(np.arange(50) % 2, 3)
+    if kind == "image":
+        np.savez(path := tmp_path / "a.npz", x=values.astype("uint8"), y=labels)
+    else:
+        table = np.column_stack([np.arange(150), values[:, 0], labels])[:, kind == "table" :]
+        header = "id," * (kind != "table") + "a,b,c,d,label"
+        np.savetxt(path := tmp_path / "a.csv", table, "%d", ",", header=header, comments="")
+    data = ndf.load_data(path)
+    train, test = ({row.numpy().tobytes() for row in part.inputs} for part in (data.train, data.load_test()))
+    assert (len(train), len(test), len(train & test)) == (40, 10, 0)
+
+
+def test_text_without_spaces_is_read_by_character(write):
+    data = ndf.load_data(
+        write("text,label\n这个很好 ok,1\n这个很差,0\n"), test=write("text,label\n很好,1\n", "test.csv")
+    )
+    assert data.encoder.show(data.load_test().inputs[0]) == "很 好" and "ok" in data.encoder.vocabulary

@@ -8,7 +8,8 @@ import pytest
 import torch
 import transformers
 from helpers import drop_easy, favour_hard, same_weights
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
+from lightning.pytorch.tuner import Tuner
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -63,7 +64,7 @@ def fit(module, policy, callbacks=(), resume=None, **options):
         callbacks=[selection, *callbacks], enable_checkpointing=bool(callbacks), **QUIET, **options
     )
     trainer.fit(module, selection.loader, DataLoader(DATA, 210), ckpt_path=resume)
-    return selection.loader.batches
+    return selection.batches
 
 
 @pytest.mark.parametrize(
@@ -95,6 +96,41 @@ def test_lightning_resumes_to_identical_weights(policy, every, name, tmp_path):
     assert 0 < len(resumed.seen) < len(whole.seen) and same_weights(resumed, whole)
 
 
+def test_lightnings_rate_finder_a_skipped_batch_a_second_fit_and_weight_averaging(tmp_path):
+    class Skipping(Table):
+        lr = 0.1
+
+        def __init__(self):
+            super().__init__()
+            self.norm = nn.BatchNorm1d(2)  # so that averaging runs an extra epoch
+
+        def training_step(self, batch):
+            outputs = super().training_step(batch)
+            return None if len(self.seen) % 7 == 0 else outputs
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), self.lr)
+
+    module, selection = Skipping(), Selection(DATA, drop_easy(), batch_size=10)
+    trainer = lightning.Trainer(max_epochs=2, callbacks=[selection], default_root_dir=tmp_path, **QUIET)
+    Tuner(trainer).lr_find(module, selection.loader, num_training=30, update_attr=False)
+    trainer.fit(module, selection.loader)
+    assert selection.batches.step == selection.batches.steps == 42
+    trainer.fit_loop.max_epochs, first = 3, module.seen[-42]
+    trainer.fit(module, selection.loader)
+    assert selection.batches.step == selection.batches.steps == 21 and not torch.equal(
+        module.seen[-21], first
+    )
+    fit(
+        module := Skipping(),
+        drop_easy(),
+        [StochasticWeightAveraging(0.1)],
+        max_epochs=3,
+        default_root_dir=tmp_path,
+    )
+    assert len(module.seen) == 4 * 21
+
+
 def test_lightning_mistakes_say_what_to_change():
     with pytest.raises(ndf.NdfError, match="training_step must return"):
         fit(Table(report=()), "uniform", max_epochs=1)
@@ -117,8 +153,12 @@ def tiny(task="classes"):
             )
         )
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    config = transformers.BertConfig(vocab_size=20, num_labels=2 if task == "classes" else 1, **sizes)
-    return transformers.BertForSequenceClassification(config)
+    config = transformers.BertConfig(vocab_size=20, num_labels=1 if task == "number" else 2, **sizes)
+    return (
+        transformers.BertForTokenClassification
+        if task == "tokens"
+        else transformers.BertForSequenceClassification
+    )(config)
 
 
 def texts(task="classes"):
@@ -128,6 +168,8 @@ def texts(task="classes"):
         "classes": [row % 2 for row in range(100)],
         "number": [row % 2 * 3.0 for row in range(100)],
         "language": ids,
+        "tokens": [[-100, *(token % 2 for token in row[1:])] for row in ids],
+        "multi-label": [[row % 2 * 1.0, 1.0] for row in range(100)],
     }
     return datasets.Dataset.from_dict({"input_ids": ids, "labels": labels[task], "unused": ["text"] * 100})
 
@@ -176,13 +218,26 @@ def test_the_trainer_resumes_to_identical_weights(policy, save_steps, tmp_path):
     assert same_weights(resumed.model, whole.model)
 
 
-@pytest.mark.parametrize("task", ["classes", "number", "language"])
+@pytest.mark.parametrize("task", ["classes", "number", "language", "tokens", "multi-label"])
 def test_each_examples_loss_is_the_models_own(task, tmp_path):
     trainer = trainer_for(tmp_path, favour_hard(), task, num_train_epochs=2)
     trainer.train()
     batch = {name: torch.tensor(texts(task)[name][:5]) for name in ("input_ids", "labels")}
     model = trainer.model.eval()
     alone = [model(**{name: value[[row]] for name, value in batch.items()}).loss for row in range(5)]
-    torch.testing.assert_close(
-        trainer.example_losses(model(**batch).logits, batch["labels"]), torch.stack(alone)
-    )
+    torch.testing.assert_close(trainer.example_losses(model(**batch), batch), torch.stack(alone))
+
+
+def test_the_trainer_selects_by_an_overridden_loss_beside_its_own_compute_loss(tmp_path):
+    class Own(SelectingTrainer):
+        def example_losses(self, outputs, inputs):
+            seen.append(inputs["labels"])
+            return 0.001 + 2.0 * inputs["labels"]
+
+        def compute_loss(self, model, inputs, **_):
+            labels = inputs.pop("labels")
+            return nn.functional.cross_entropy(model(**inputs).logits, labels)
+
+    seen = []
+    Own(tiny(), trainer_for(tmp_path, None).args, train_dataset=texts(), policy=drop_easy()).train()
+    assert len(seen) == 52 and torch.cat(seen[20:]).float().mean() > 0.85

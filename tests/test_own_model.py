@@ -11,6 +11,7 @@ from torch.utils.data import TensorDataset
 import ndf
 from ndf.data.labels import with_noise
 from ndf.selection import features
+from ndf.selection.batches import example_losses
 
 RANDOM = torch.Generator().manual_seed(0)
 TRUTH = torch.arange(400) % 4
@@ -121,7 +122,9 @@ SHARED = nn.Linear(4, 4)
     ("make_model", "dataset", "options", "message"),
     [
         (SHARED, CLASSES, {}, "function that makes one"),
-        (lambda: SHARED, CLASSES, {}, "same model twice"),
+        (lambda: SHARED, CLASSES, {}, "same weights twice"),
+        (lambda: nn.Sequential(nn.Linear(4, 4), SHARED), CLASSES, {}, "same weights twice"),
+        (lambda: nn.Linear(2, 2), [{"x": [1.0, 2.0], "label": 0}] * 40, {}, "with_format"),
         (lambda: nn.Linear(4, 4), None, {}, "pass a data set"),
         (lambda: nn.Linear(4, 3), CLASSES, {}, "gives 3 logits"),
         (
@@ -150,12 +153,23 @@ def test_mistakes_say_what_to_change_and_leave_nothing(make_model, dataset, opti
 
 NETS = """
 from pathlib import Path
+import torch
 from torch import nn
 Path("imported").touch()
 
 def images(classes, shape):
     body = nn.Conv2d(shape[0], 8, 3), nn.Dropout(0.1), nn.AdaptiveAvgPool2d(1), nn.Flatten()
     return nn.Sequential(*body, nn.Linear(8, classes))
+
+class Viewing(nn.Module):
+    def __init__(self, classes, shape):
+        super().__init__()
+        self.conv, self.head = nn.Conv2d(shape[0], 4, 1), nn.Linear(4 * shape[1] * shape[2], classes)
+        self.eval()  # as from_pretrained leaves a model
+
+    def forward(self, images):
+        assert self.training or not torch.is_grad_enabled()
+        return self.head(self.conv(images).view(len(images), -1))
 
 def words(num_classes, tokens):
     return nn.EmbeddingBag(tokens, num_classes, padding_idx=0)
@@ -208,6 +222,21 @@ def test_a_function_as_learner_and_its_folder_imports_nothing_unasked(users_fold
     )
 
 
+def test_a_network_that_views_its_maps_and_starts_in_eval_mode(users_folder, image_folder):
+    for data in ("digits", image_folder):
+        assert (
+            ndf.apply_policy(data, "uniform", learner="my_nets:Viewing", epochs=4, lr=0.01)["test_accuracy"]
+            > 0.9
+        )
+
+
+def test_a_column_of_outputs_is_matched_to_flat_targets():
+    losses = example_losses(
+        nn.MSELoss(reduction="none"), torch.tensor([[1.0], [2]]), torch.tensor([1.0, 5]), 2
+    )
+    assert losses.tolist() == [0, 9]
+
+
 def test_a_function_for_text_and_functions_that_do_not_work(users_folder, text_folder):
     assert ndf.apply_policy(text_folder, "uniform", learner="my_nets:words", lr=0.1)["test_accuracy"] > 0.9
     for name, message in (
@@ -221,7 +250,7 @@ def test_a_function_for_text_and_functions_that_do_not_work(users_folder, text_f
 
 
 def test_a_torchvision_model_by_name(tmp_path):
-    ndf.apply_policy("digits", "uniform", tmp_path, learner="shufflenet_v2_x0_5", epochs=0.05, device="cpu")
+    ndf.apply_policy("digits", "uniform", tmp_path, learner="mnasnet0_5", epochs=0.05, device="cpu")
     assert len(ndf.predict(tmp_path, "digits")["predictions"]) == 450
     assert "does not work on inputs" in refused(
         "apply-policy", "--policy", "uniform", "--learner", "alexnet", "--out", tmp_path / "no"

@@ -100,7 +100,7 @@ def test_stage_two_trains_on_the_examples_of_one_process_and_ends_at_its_weights
 
 
 def test_a_dead_rank_ends_the_job_and_a_restart_continues_it_to_identical_weights(image_folder, tmp_path):
-    save_policy(favour_hard(), tmp_path / "p")
+    save_policy(favour_hard("fresh"), tmp_path / "p")
     command = (
         SCRIPTS / "mortal.py",
         "apply-policy",
@@ -115,8 +115,8 @@ def test_a_dead_rank_ends_the_job_and_a_restart_continues_it_to_identical_weight
     printed(torchrun(*command, tmp_path / "whole"))
     died = torchrun(*command, tmp_path / "cut", DIE_AT="40")
     assert died.returncode != 0 and not (tmp_path / "cut" / "result.json").exists()
-    restarted = torchrun(*command, tmp_path / "cut", "--resume", restarts=1, DIE_AT="80")
-    assert printed(restarted)["steps"] == 112 and "continuing from step 79" in restarted.stderr
+    restarted = torchrun(*command, tmp_path / "cut", "--resume", restarts=1, DIE_AT="77")
+    assert printed(restarted)["steps"] == 112 and "continuing from step 76" in restarted.stderr
     for name in ("model.safetensors", "examples.csv"):
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 

@@ -89,6 +89,12 @@ def test_other_data_or_settings_are_refused_by_name(finished, table_file, tmp_pa
     assert "label noise was 0.0, and is now 0.1" in refused(*command, "--resume", "--label-noise", 0.1)
     data.write_text(table_file.read_text().replace(",low", ",=high", 1).replace(",=high", ",low", 1))
     assert "its data differs" in refused(*command, "--resume")
+    lines = table_file.read_text().splitlines()
+    tested = min(set(range(2, 300)) - set(ndf.load_data(table_file).names())) - 1
+    data.write_text(
+        "\n".join([*lines[:tested], "0.123," + lines[tested].partition(",")[2], *lines[tested + 1 :]])
+    )
+    assert "its test set differs" in refused(*command, "--resume")
     data.write_text(table_file.read_text())
     save_policy(drop_easy("fresh"), policy)
     assert "its policy differs" in refused(*command, "--resume")

@@ -221,6 +221,26 @@ def test_another_runs_state_is_refused_by_the_difference():
         ndf.select(PLAIN, favour_hard(), batch_size=10, steps=9).load_state_dict(state)
 
 
+def test_leaving_an_epoch_early_or_observing_across_its_end_leaves_the_next_one_whole():
+    early, late = (ndf.select(ROWS, "uniform", batch_size=40, epochs=3, ahead=ahead) for ahead in (0, 1))
+    assert [len([early.observe(rows.float()) for (rows,) in islice(early, 7)]) for _ in range(3)] == [7, 7, 7]
+    seen = []
+    for _ in range(3):
+        for (rows,) in late:
+            if seen:
+                late.observe(seen[-1].float())
+            seen.append(rows)
+    assert (torch.cat(seen).bincount() == 3).all()
+
+
+def test_a_restored_epoch_loop_finishes_the_interrupted_epoch():
+    first, second = (ndf.select(ROWS, "uniform", batch_size=40, epochs=3) for _ in range(2))
+    for (rows,) in islice(first, 4):
+        first.observe(rows.float())
+    second.load_state_dict(first.state_dict())
+    assert [len([second.observe(rows.float()) for (rows,) in second]) for _ in range(3)] == [6, 10, 10]
+
+
 def test_a_peek_costs_no_batch_and_a_loop_may_read_ahead():
     batches = ndf.select(ROWS, drop_easy(), batch_size=10, steps=200, ahead=3)
     (first,), seen = next(iter(batches)), []
@@ -301,7 +321,11 @@ def test_state_takes_at_most_64_bytes_an_example():
 @pytest.mark.parametrize("signal", ["remembered", "fresh"])
 def test_a_model_on_cuda(signal):
     model = new_model().cuda()
+    optimizer = torch.optim.SGD(model.parameters(), 0.3)
     batches = ndf.select(PLAIN, drop_easy(signal), batch_size=16, steps=60, model=model, pin_memory=True)
     for inputs, labels in batches:
-        batches.observe(model(inputs.cuda()), labels.cuda())
-    assert batches.step == 60
+        batches.observe(logits := model(inputs.cuda()), labels.cuda())
+        optimizer.zero_grad()
+        cross_entropy(logits, labels.cuda()).backward()
+        optimizer.step()
+    assert accuracy(model.cpu()) > 0.8

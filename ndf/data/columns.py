@@ -79,7 +79,7 @@ def choose_inputs(
     if len(names) == 1 and is_image(first := str(rows.columns[names[0]][0])):
         raise NdfError(f"{rows.at(0)}: there is no image {first!r}; give paths from that file's folder")
     kinds = {name: cells.kind_of(rows.columns[name]) for name in names}
-    words = {name: _words(rows.columns[name], name) for name in names if kinds[name] == "string"}
+    words = {name: mean_words(rows.columns[name], name) for name in names if kinds[name] == "string"}
     texts = [name for name in words if words[name] >= PHRASE]
     if given:
         if odd := [name for name in names if kinds[name] == "other"]:
@@ -113,7 +113,7 @@ def choose_inputs(
     return "text", texts
 
 
-def _words(column: Column, name: str) -> float:
+def mean_words(column: Column, name: str) -> float:
     """The mean words in a cell of free text, and 0 for categories."""
     if plain(name) in TEXT_NAMES:
         return PROSE
@@ -141,7 +141,7 @@ def _flaw(rows: Rows, name: str, kind: str, classes: np.ndarray | None) -> str |
     if len(values) == 1:
         return "has only one value"
     if len(values) > 0.9 * size and kind != "date":
-        if called_id or (size >= ENOUGH and (kind == "string" or _counts_rows(values, size))):
+        if called_id or (size >= ENOUGH and (kind == "string" or counts_rows(values, size))):
             return "looks like an identifier"
     elif kind == "string" and size >= ENOUGH and len(values) > size / 2:
         return "looks like an identifier"
@@ -153,7 +153,7 @@ def _flaw(rows: Rows, name: str, kind: str, classes: np.ndarray | None) -> str |
     return None
 
 
-def _counts_rows(values: Column, size: int) -> bool:
+def counts_rows(values: Column, size: int) -> bool:
     """Whole numbers that are nearly consecutive, or that only rise."""
     if not cells.matches(values, r"^\d{1,18}([.,]0+)?$").all():
         return False
@@ -189,14 +189,3 @@ def raw_inputs(rows: Rows, kind: str, names: Sequence[str]) -> Any:
     if columns[0].dtype == object and len(gaps := np.flatnonzero(columns[0] == None)):  # noqa: E711
         raise NdfError(f"{rows.at(gaps[0])} has no {names[0]!r}")
     return columns[0]
-
-
-def copies(rows: Rows) -> np.ndarray:
-    """A number for each row, shared by rows with the same text. Texts that mostly repeat are categories."""
-    scalars = {name: c for name, c in rows.columns.items() if not is_images(c) and cells.is_string(c)}
-    for name, column in scalars.items():
-        if _words(column, name) >= PROSE:
-            values, places = cells.distinct(column)
-            if len(values) > len(rows) / 2:
-                return places
-    return np.arange(len(rows))

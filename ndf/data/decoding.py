@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ndf.data import cells, columns
 from ndf.data.cache import Entry
+from ndf.data.copies import copies
 from ndf.data.dataset import stratified
 from ndf.data.encoders import ENCODERS, Encoder, ImageEncoder, TextEncoder, encoder_to_json
 from ndf.data.labels import later_labels, training_labels
@@ -30,7 +31,7 @@ def decode_training(rows: Rows, options: Layout, hold_out: bool, other_label: st
     choices = {n: c for n, c in rows.columns.items() if options.label or n != second or n == "label"}
     label = columns.choose_label(replace(rows, columns=choices), options.label)
     classes, numbers = training_labels(rows, label, notes.append)
-    held = _held_out(rows, numbers) if hold_out else np.zeros(len(rows), bool)
+    held = _held_out(copies(rows, label), numbers) if hold_out else np.zeros(len(rows), bool)
     kept = np.flatnonzero(~held)
     train = rows.take(kept) if held.any() else rows
 
@@ -94,9 +95,8 @@ def encode(rows: Rows, encoder: Encoder, say: Say) -> Tensor:
     return encoder.encode(raw, say)
 
 
-def _held_out(rows: Rows, numbers: np.ndarray) -> np.ndarray:
-    """Copies of one text stay on one side, and a class with one example stays in training."""
-    groups = columns.copies(rows)
+def _held_out(groups: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Copies stay on one side, and a class with one example stays in training."""
     first = np.unique(groups, return_index=True)[1]
     first = first[np.bincount(numbers[first], minlength=numbers.max() + 1)[numbers[first]] > 1]
     count = max(round(TEST_SHARE * len(first)), min(1, len(first)))

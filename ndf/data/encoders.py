@@ -26,6 +26,7 @@ MAX_LENGTH = 448
 MAX_SIDE = 64
 SHAPE_SAMPLE = 200
 CHUNK = 64
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 
 RawImage = bytes | Path | np.ndarray
 
@@ -107,9 +108,11 @@ class ImageEncoder:
         return Image.fromarray(encoded.cpu().squeeze(-1).numpy())
 
 
-def _words(texts: Sequence[str]) -> tuple[Any, np.ndarray]:
+def _words(texts: Sequence[str], unspaced: bool) -> tuple[Any, np.ndarray]:
     """Every text's lower-case words, end to end, and the row that each came from."""
     lower = pc.utf8_lower(pa.array(texts, pa.large_string()))
+    if unspaced:
+        lower = pc.replace_substring_regex(lower, f"({UNSPACED})", r" \1 ")
     pieces = pc.split_pattern_regex(pc.replace_substring(lower, "’", "'"), r"(<br ?/?>|[^\pL\pM\pN'])+")
     real = pc.not_equal(pieces.flatten(), "")
     return pieces.flatten().filter(real), pc.list_parent_indices(pieces).filter(real).to_numpy()
@@ -120,19 +123,21 @@ class TextEncoder:
     kind: ClassVar[str] = "text"
     vocabulary: Sequence[str]  # commonest first
     length: int
+    unspaced: bool = False  # has scripts that put no spaces between words, whose characters count as words
     layout: Layout | None = field(default=None, compare=False)
 
     @classmethod
     def fit(cls, raw: Sequence[str]) -> "TextEncoder":
-        words, rows = _words(raw)
+        unspaced = bool(pc.any(pc.match_substring_regex(pa.array(raw, pa.large_string()), UNSPACED)).as_py())
+        words, rows = _words(raw, unspaced)
         distinct, counts = words.value_counts().flatten()
         commonest = np.argsort(-counts.to_numpy(), kind="stable")[:MAX_WORDS]
         longest = int(np.bincount(rows, minlength=1).max())
-        return cls(distinct.take(commonest).to_pylist(), min(max(longest, 1), MAX_LENGTH))
+        return cls(distinct.take(commonest).to_pylist(), min(max(longest, 1), MAX_LENGTH), unspaced)
 
     def encode(self, raw: Sequence[str]) -> Tensor:
         """Word ids, padded on the right. A long text keeps its start and its end, where verdicts are."""
-        words, rows = _words(raw)
+        words, rows = _words(raw, self.unspaced)
         known = pc.index_in(words, pa.array(self.vocabulary, words.type))
         ids = known.fill_null(UNKNOWN - FIRST_WORD).to_numpy() + FIRST_WORD
         counts = np.bincount(rows, minlength=len(raw))

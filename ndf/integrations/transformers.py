@@ -29,10 +29,15 @@ class SelectingTrainer(Trainer):
 
     def __init__(self, *arguments: Any, policy: str | Path | Policy = "general", **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self.policy, self._training = policy, False
+        self.policy = policy
 
-    def example_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def example_losses(self, outputs: Any, inputs: dict[str, Any]) -> Tensor:
         """One loss for each example. Override it for a task that it does not know."""
+        logits, labels = _logits_and_labels(outputs, inputs)
+        if logits is None or labels is None or logits.ndim not in (2, 3):
+            raise NdfError(
+                "override example_losses: each example's loss needs `labels`, and `logits` in the output"
+            )
         if logits.ndim == 3:
             base: Any = getattr(self.model, "get_base_model", lambda: self.model)()  # inside a PEFT wrapper
             if {kind.__name__ for kind in type(base).__mro__} & set(
@@ -44,10 +49,6 @@ class SelectingTrainer(Trainer):
                 for row, own in zip(logits, labels, strict=True)
             ]
             return torch.stack(sums) / (labels != IGNORED).sum(1).clamp(min=1)
-        if logits.ndim != 2:
-            raise NdfError(
-                f"for logits of shape {tuple(logits.shape)}, override example_losses to give each one's loss"
-            )
         if is_classification(logits, labels):
             return functional.cross_entropy(logits.float(), labels, reduction="none")
         multi_label = (
@@ -61,6 +62,10 @@ class SelectingTrainer(Trainer):
         dataset: Any = self.train_dataset
         if args.ignore_data_skip:
             raise NdfError("a policy resumes from its saved place at no cost; leave out ignore_data_skip")
+        if args.train_sampling_strategy != "random":
+            raise NdfError(
+                "the policy chooses the examples and their order; leave out train_sampling_strategy"
+            )
         share = size_of(dataset) / (self._train_batch_size * args.world_size)
         if isinstance(dataset, datasets.Dataset):
             dataset = self._remove_unused_columns(dataset, description="Training")
@@ -94,35 +99,26 @@ class SelectingTrainer(Trainer):
     def get_resumed_dataloader(self, dataloader: Any, *_: Any, **__: Any) -> Any:
         return dataloader  # already at its saved place
 
-    def training_step(self, *arguments: Any, **keywords: Any) -> Tensor:
-        self._training = True
-        try:
-            return super().training_step(*arguments, **keywords)
-        finally:
-            self._training = False
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], *more: Any, **keywords: Any) -> Tensor:
+        """Listens to the model, so that a subclass's own `compute_loss` works too."""
+        given, heard = self._prepare_inputs(dict(inputs)), []
 
-    def compute_loss(
-        self,
-        model: nn.Module,
-        inputs: dict[str, Any],
-        return_outputs: bool = False,
-        num_items_in_batch: Any = None,
-    ) -> Any:
-        labels = inputs.get("labels")
-        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
-        if self._training:
-            logits = outputs.get("logits") if isinstance(outputs, dict) else None
-            if logits is None or labels is None:
-                raise NdfError("selection needs `labels` in each batch, and `logits` in the model's output")
-            logits, labels = logits.detach(), labels.to(logits.device)
-            if (
-                is_classification(logits, labels)
-                and type(self).example_losses is SelectingTrainer.example_losses
-            ):
-                self.batches.observe(logits, labels)  # labels let it protect rare classes
-            else:
-                self.batches.observe(self.example_losses(logits, labels))
-        return (loss, outputs) if return_outputs else loss
+        def hear(_: nn.Module, __: Any, outputs: Any) -> None:
+            if not heard:
+                heard.append(True)
+                self._observe(outputs, given)
+
+        with model.register_forward_hook(hear):
+            return super().training_step(model, dict(given), *more, **keywords)
+
+    @torch.no_grad()
+    def _observe(self, outputs: Any, inputs: dict[str, Any]) -> None:
+        logits, labels = _logits_and_labels(outputs, inputs)
+        overridden = type(self).example_losses is not SelectingTrainer.example_losses
+        if logits is not None and is_classification(logits, labels) and not overridden:
+            self.batches.observe(logits, labels)  # labels let it protect rare classes
+        else:
+            self.batches.observe(self.example_losses(outputs, inputs))
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         super()._save_optimizer_and_scheduler(output_dir)
@@ -137,5 +133,9 @@ class SelectingTrainer(Trainer):
             self.batches.load_state_dict(checkpoints.read(path))
 
 
-def _forward(model: nn.Module, batch: dict[str, Any]) -> tuple[Tensor, Tensor]:
-    return model(**batch)["logits"], batch["labels"]
+def _logits_and_labels(outputs: Any, inputs: dict[str, Any]) -> tuple[Tensor | None, Tensor | None]:
+    return outputs.get("logits") if isinstance(outputs, dict) else None, inputs.get("labels")
+
+
+def _forward(model: nn.Module, batch: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return model(**batch), batch

@@ -32,7 +32,8 @@ class Adapted(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if self.pixels:
             inputs = self.pixels(inputs)
-            inputs = (inputs.expand(-1, 3, -1, -1) if self.rgb else inputs).contiguous()
+            inputs = inputs.expand(-1, 3, -1, -1) if self.rgb else inputs
+            inputs = inputs.clone(memory_format=torch.contiguous_format)  # or a `view` of its maps would fail
         outputs = self.network(inputs if inputs.is_floating_point() else inputs.long())
         return getattr(outputs, "logits", outputs)
 
@@ -50,7 +51,7 @@ def _network(task: Task, name: str, make: Callable[..., Any]) -> nn.Module:
         made = make(**{key: value for key, value in offered.items() if key in taken})
         if not isinstance(made, nn.Module):
             raise TypeError(f"it returned {type(made).__name__}, not a torch.nn.Module")
-        network = Adapted(made, task, rgb=name.startswith(TORCHVISION))
+        network = Adapted(made, task, rgb=name.startswith(TORCHVISION)).train()
         with evaluating(network):
             found = tuple(network(task.sample[:1].repeat_interleave(2, 0)).shape)
     except Exception as error:  # the user's code may raise anything
@@ -111,4 +112,5 @@ def find_learner(name: str, kind: str) -> Learner:
         ),
         bfloat16_from=torch.iinfo(torch.int32).max,
         stackable=False,
+        as_given=runs_users_code(name),
     )

@@ -77,9 +77,15 @@ class Learner:
     episode_epochs: float = math.inf  # caps the default length of an episode, where a full one is slow
     stackable: bool = True  # vmap can train several copies at once
     # For a user's own model:
+    as_given: bool = False  # no channels-last and no bfloat16, which its code may not expect
     optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = None  # in place of the recipe's
     gives_losses: bool = False  # the network returns each example's loss, and no logits
     metric: Callable[[nn.Module, Tensor], float] | None = None  # of the network on inputs; higher is better
+
+    @property
+    def foreign(self) -> bool:
+        """From torchvision or a user's module."""
+        return ":" in self.name
 
     def build(self, task: Task, seed: int) -> nn.Module:
         with seeds.borrowed(seeds.derive(seed, "weights")):

@@ -4,7 +4,7 @@ The loop's "inputs" are row numbers, and the network looks the examples up.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from ndf.errors import NdfError, require_positive
 from ndf.learners.learner import Learner, Recipe, Task
 from ndf.selection import batches
 from ndf.selection.evaluating import evaluating
+from ndf.selection.reader import Reader
 from ndf.training.devices import find_device
 from ndf.training.setup import Setup
 
@@ -36,6 +37,10 @@ class Examples:
                 stacked = default_collate(examples)
             except (RuntimeError, TypeError) as error:
                 raise NdfError(f"the examples do not stack into a batch; pass collate_fn ({error})") from None
+            if isinstance(examples[0], Mapping) and any(_is_numbers(value) for value in examples[0].values()):
+                raise NdfError(
+                    "the examples hold lists, not tensors; use with_format('torch'), or collate_fn"
+                )
             if _only_tensors(stacked):
                 self.examples, self.stacked = [], stacked
 
@@ -45,6 +50,10 @@ class Examples:
         else:
             batch = batches.mapped(lambda tensor: tensor[rows.to(tensor.device)], self.stacked)
         return batches.mapped(lambda tensor: tensor.to(device), batch)
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], int | float | list)
 
 
 def _only_tensors(batch: Any) -> bool:
@@ -73,7 +82,7 @@ class Network(nn.Module):
         loss: Callable[[Any, Any], Tensor] | None,
     ) -> None:
         super().__init__()
-        self.model, self.parts = make_model(), (examples, forward, loss)  # a tuple is not a submodule
+        self.model, self.parts = make_model().train(), (examples, forward, loss)  # a tuple is not a submodule
 
     def outputs_and_targets(self, rows: Tensor) -> tuple[Any, Any]:
         examples, forward, _ = self.parts
@@ -81,12 +90,8 @@ class Network(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         outputs, targets = self.outputs_and_targets(rows)
-        if (loss := self.parts[2]) is None:
-            return outputs
-        losses = loss(outputs, targets)
-        if not isinstance(losses, Tensor) or losses.shape[:1] != rows.shape:
-            raise NdfError("loss must give one value for each example, not their mean: use reduction='none'")
-        return losses.reshape(len(rows), -1).mean(1)
+        loss = self.parts[2]
+        return outputs if loss is None else batches.example_losses(loss, outputs, targets, len(rows))
 
 
 def _measure(metric: Callable[[Any, Any], Any] | None, network: Any, rows: Tensor) -> float:
@@ -134,14 +139,16 @@ def dressed(
         )
     size, place = batches.size_of(own.dataset), find_device(device)
     chosen = torch.randperm(size, generator=seeds.generator(seed, "subset"))[: subset or SUBSET].sort().values
-    with seeds.borrowed(seeds.derive(seed, "reading")):
+    with Reader.borrowed_randomness(seeds.derive(seed, "reading")):
         examples = Examples(batches.examples_at(own.dataset, chosen.tolist()), own.collate_fn)
     rows, forward = torch.arange(len(chosen)), own.forward or batches.usual_forward
     make = partial(Network, make_model=own.make_model, examples=examples, forward=forward)
     with seeds.borrowed(0):
         probe = make(Task(rows, 2, 0), loss=own.loss).to(place)
-        if next(probe.parameters(), None) is next(own.make_model().parameters(), 0):
-            raise NdfError("make_model returned the same model twice; it must make a new one each time")
+        if any(weights.requires_grad for weights in {*probe.parameters()} & {*own.make_model().parameters()}):
+            raise NdfError(
+                "make_model returned the same weights twice, which episodes would train; return a deep copy"
+            )
     with evaluating(probe):
         read = [probe.outputs_and_targets(part) for part in rows[:2].to(place).split(2)]
         classifier = batches.is_classification(*read[0])
@@ -176,7 +183,7 @@ def dressed(
         network=partial(make, loss=None if plain else own.loss),
         tuned=recipe,
         paper=recipe,
-        bfloat16_from=torch.iinfo(torch.int32).max,
+        as_given=True,
         episodes=EPISODES,
         stackable=False,
         optimizer=own.optimizer,
@@ -199,7 +206,7 @@ def _fingerprint(examples: Examples, rows: Sequence[int] | Tensor) -> str:
         content.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy().data)
         return tensor
 
-    with seeds.borrowed(0):
+    with Reader.borrowed_randomness(0):
         for part in torch.as_tensor(rows).split(CHUNK):
             batches.mapped(absorb, examples.batch(part, seeds.CPU))
     return content.hexdigest()[:20]

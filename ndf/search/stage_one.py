@@ -159,10 +159,12 @@ def train_policy(
         "discount": discount,
         "seed": seed,
         "device": real.device.type,
-        "together": together or (1 if real.device.type == "cpu" else MOST_AT_ONCE),
     }
 
     with joined(real.device, distributed) as ranks:
+        settings["together"] = together or (
+            1 if real.device.type == "cpu" else -(-MOST_AT_ONCE // ranks.count)
+        )
         path = Path(out) if out is not None and ranks.first else None
         with files.claim(path and path.parent, f".{path and path.name}.lock"):
             journal, resume = Journal(path and journal_folder(path)), resume or (distributed and restarted())

@@ -12,6 +12,7 @@ from ndf.selection.policy import Policy
 from ndf.training.setup import Setup
 
 BLANK, SHIPPED = "blank", "general"
+COLD = ("reinforce", "q-learning")  # one has the paper's own network, and the other learns values
 
 
 def find_start(
@@ -25,7 +26,7 @@ def find_start(
             policy
             and (policy.mode, policy.signal, policy.hidden) == (mode, signal, ())
             and policy.features == wanted[: len(policy.features)]
-            and algorithm != "reinforce"  # which has the paper's own network
+            and algorithm not in COLD
         )
 
     if spec == BLANK:
@@ -37,7 +38,7 @@ def find_start(
         return None
     raise NdfError(
         f"--start {method.name} does not fit: it needs this search's mode, signal and features, "
-        "and neither may come from reinforce"
+        f"and {' and '.join(COLD)} take none"
     )
 
 

@@ -59,6 +59,20 @@ def is_classification(outputs: Any, targets: Any) -> bool:
     )
 
 
+def example_losses(loss: Callable[[Any, Any], Tensor], outputs: Any, targets: Any, size: int) -> Tensor:
+    """A user's `loss=`, averaged over all but the examples."""
+    if (
+        isinstance(outputs, Tensor)
+        and isinstance(targets, Tensor)
+        and {outputs.shape, targets.shape} == {(size,), (size, 1)}
+    ):
+        targets = targets.view_as(outputs)  # or they would broadcast to [size, size]
+    losses = loss(outputs, targets)
+    if not isinstance(losses, Tensor) or losses.shape[:1] != (size,):
+        raise NdfError("loss= must give a value for each example, not their mean: use reduction='none'")
+    return losses.reshape(size, -1).mean(1)
+
+
 def device_of(model: nn.Module) -> torch.device:
     return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
 

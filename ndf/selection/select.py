@@ -109,7 +109,9 @@ class _Scorer:
                 batch = batches.mapped(lambda tensor: tensor.to(device), self.reader.read(part.tolist()))
                 outputs, targets = self.forward(self.model, batch)
                 if self.loss:
-                    outputs, targets = self.loss(outputs, targets), None
+                    outputs, targets = batches.example_losses(self.loss, outputs, targets, len(part)), None
+                elif getattr(outputs, "ndim", 0) != 2 or outputs.shape[1] < 2:
+                    raise NdfError("to score candidates for anything but a classifier, pass loss= too")
                 outcomes.append(per_example(outputs, targets, len(part)))
         return torch.cat(outcomes)
 
@@ -137,6 +139,7 @@ class Batches:
             reader, batch_size=None, sampler=_Requests(self), collate_fn=Reader.unchanged, **options
         )
         self._yielded, self._restored = 0, False
+        self._span = range(0)  # the steps of the latest loop
         self.loop_length: int | None = None  # for a framework that cuts `steps` into epochs of its own
         self.weights: Tensor | None = None  # multipliers of the latest batch's losses; only infobatch has any
 
@@ -172,11 +175,8 @@ class Batches:
             "seed": self._seed,
         }
 
-    def _end_of_loop(self) -> int:
-        return (self.step // len(self) + 1) * len(self)
-
     def __iter__(self) -> Iterator[Any]:
-        """Continues after the last observed batch."""
+        """A batch that an abandoned loop left unobserved comes again."""
         planner, ranks = self._planner, Ranks.current()
         if planner.ranks != ranks:
             raise NdfError("the process group changed after these batches were first used; start it before")
@@ -185,11 +185,14 @@ class Batches:
         return self._loop()
 
     def _loop(self) -> Iterator[Any]:
-        if self.step >= self.steps and not self._restored:
+        if self._yielded != self._span.stop:
+            self._yielded = self.step
+        if (start := self._yielded) >= self.steps and not self._restored:
             raise NdfError(f"all {self.steps:,} batches have been used; to loop once an epoch, pass epochs=")
-        self._yielded, self._restored = self.step, False
+        done = start % len(self) if self._restored else 0  # of the loop that was interrupted
+        self._span = range(start, min(start + len(self) - done, self.steps))
         loader = iter(self._loader)
-        for _ in range(self.step, min(self._end_of_loop(), self.steps)):
+        for _ in self._span:
             if self._yielded - self.step > self._ahead:
                 raise NdfError(FORGOTTEN)
             batch = next(loader)
@@ -206,6 +209,7 @@ class Batches:
                 "there is no batch to observe; call observe once for each batch, and only in training"
             )
         self._planner.observe(per_example(outputs, labels, self.batch_size))
+        self._restored = False
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors, the same on every rank."""
@@ -226,7 +230,7 @@ class _Requests:
     def __iter__(self) -> Iterator[tuple[int, list[int]]]:
         owner = self.owner
         planner = owner._planner
-        for step in range(owner.step, min(owner._end_of_loop(), owner.steps)):
+        for step in owner._span:
             yield (
                 seeds.derive(owner._seed, "read", step, planner.ranks.rank),
                 planner.share(step).indices.tolist(),

@@ -22,11 +22,19 @@ class Stateful:
             elif isinstance(present, torch.Generator):
                 present.set_state(saved.cpu())
             elif isinstance(present, torch.nn.Module):
-                present.load_state_dict(saved)
+                load_weights(present, saved)
             elif isinstance(present, torch.optim.Optimizer):
                 _load_optimizer(present, saved)
             elif present is not None or not isinstance(saved, dict):  # only the first rank keeps some parts
                 setattr(self, name, copied(saved, device))
+
+
+def load_weights(model: torch.nn.Module, saved: dict[str, Tensor]) -> None:
+    """Through the model's own state dict, since some layers need the version marks that ride on it."""
+    marked = model.state_dict()
+    marked.clear()
+    marked.update(saved)
+    model.load_state_dict(marked)
 
 
 def _load_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:

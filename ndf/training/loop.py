@@ -53,12 +53,14 @@ class Training(Stateful):
         self.data = train.to(setup.device)
         self.steps = steps or setup.steps(len(train))
         self.model = setup.learner.build(setup.task, seed).to(setup.device)
-        if setup.task.sample.ndim == 4:
+        if setup.task.sample.ndim == 4 and not setup.learner.as_given:
             self.model.to(memory_format=torch.channels_last)
         self.network = self._wrapped()
         self.optimizer = setup.make_optimizer(self.model.parameters())
         self.scales = [group["lr"] / setup.recipe.lr for group in self.optimizer.param_groups]
-        self.bfloat16 = bfloat16_pays(setup.device, setup.recipe.batch_size, setup.learner.bfloat16_from)
+        self.bfloat16 = not setup.learner.as_given and bfloat16_pays(
+            setup.device, setup.recipe.batch_size, setup.learner.bfloat16_from
+        )
         self.random = seeds.generator(seed, "augment", setup.device)
         self.suspicion = Suspicion(self.data.labels, self.steps) if find_suspects else None
         self.step = self.scored = 0
@@ -94,7 +96,8 @@ class Training(Stateful):
                     f"{count} ranks share each batch, so --batch-size must be a multiple of {count}, "
                     f"from {2 * count}; it is {size}"
                 )
-            network = nn.parallel.DistributedDataParallel(network)
+            foreign = self.setup.learner.foreign  # ours use every parameter
+            network = nn.parallel.DistributedDataParallel(network, find_unused_parameters=foreign)
         if self.setup.compile:
             graphs = self.setup.device.type == "cuda" and count == 1
             network = torch.compile(network, mode="reduce-overhead" if graphs else None, dynamic=False)
@@ -119,9 +122,9 @@ class Training(Stateful):
             )
             if self.suspicion:
                 self.suspicion.settle()
+            self.ranks.copy_first(self.model.buffers())  # the ones that a checkpoint holds
             if tick:
                 tick(self.step)
-        self.ranks.copy_first(self.model.buffers())
 
     def account(self, loss: float, steps: int, seconds: float) -> None:
         self.seconds += seconds

@@ -19,6 +19,7 @@ from ndf.learners.custom import find_learner, runs_users_code
 from ndf.learners.learner import Task
 from ndf.selection.policy import Policy
 from ndf.selection.policy_file import save_policy
+from ndf.selection.stateful import load_weights
 
 FORMAT_VERSION = 1
 MODEL, POLICY = "model.safetensors", "policy.safetensors"
@@ -49,8 +50,8 @@ def save_run(
     selection: dict[str, Any] | None,
     sampler: Sequence[Mapping[str, Any]],
     examples: str,
-    result: dict[str, Any],
 ) -> None:
+    """Everything but the report and RESULT."""
     for stale in (RESULT, POLICY, SAMPLER):
         (folder / stale).unlink(missing_ok=True)
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
@@ -66,7 +67,6 @@ def save_run(
         files.write_json(folder / SAMPLER, sampler)
     if policy:
         save_policy(policy, folder / POLICY)
-    files.write_json(folder / RESULT, result)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def load_run(folder: Path, learner: str | None = None) -> FinishedRun:
         )
         _require_plausible(inputs["encoder"], sum(tensor.numel() for tensor in weights.values()))
         model = chosen.build(Task.of(encoder.blank(), encoder, len(classes)), seed=0)
-        model.load_state_dict(weights)
+        load_weights(model, weights)
     except NdfError:
         raise
     except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:

@@ -58,6 +58,8 @@ def _fitted(learner: Learner, style: str, task: Task, size: int) -> Recipe:
         batch = min(recipe.batch_size, max(8, 1 << max(size // MIN_BATCHES, 1).bit_length() - 1))
         epochs = max(recipe.epochs, math.ceil(MIN_STEPS * batch / size))
         recipe = replace(recipe, batch_size=batch, epochs=epochs)
+    if learner.foreign:  # it may have no pooling to shrug off a shift that is large for the image
+        recipe = replace(recipe, shift=min(recipe.shift, task.sample.shape[1] // 16))
     # Grey images are mostly writing, which a mirror would change.
     return replace(recipe, flip=recipe.flip and task.sample.shape[-1] == 3)
 

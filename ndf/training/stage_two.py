@@ -70,11 +70,15 @@ def apply_policy(
     )
     if resume and out is None:
         raise NdfError("resume needs the run's folder as out")
+    test = data.load_test().to(setup.device)
     with joined(setup.device, distributed) as ranks:
+        if ranks.count > 1 and setup.device.type != "cpu" and method.baseline.startswith("online"):
+            raise NdfError(f"{method.name} runs on one GPU: its draws would differ from one to another")
         folder = Path(out) if out is not None and ranks.first else None
         settings = {
             "data": data.describe(),
             "data_fingerprint": None if out is None else data.train.fingerprint(),
+            "test_set_fingerprint": None if out is None else test.fingerprint(),
             "policy": method.name,
             "policy_fingerprint": method.identity(),
             **setup.describe(),
@@ -91,7 +95,6 @@ def apply_policy(
             if "result" in earlier:
                 progress.say(f"The run in {out} has already finished.")
                 return earlier["result"]
-            test = data.load_test().to(setup.device)
             run = Run(setup, data.train, method, seed, find_suspects=folder is not None, ranks=ranks)
             if "run" in earlier:
                 run.load_state_dict(earlier.pop("run"), setup.device)
@@ -166,6 +169,6 @@ def _write(folder: Path, run: Run, data: Data, method: Method, result: dict[str,
         selection=selection,
         sampler=sampler,
         examples=examples_csv(data, suspects),
-        result=result,
     )
     write_run_report(folder, data, method, result, run.points, selection, suspects, sampler)
+    files.write_json(folder / run_folder.RESULT, result)

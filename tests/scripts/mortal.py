@@ -8,6 +8,7 @@ from ndf.ranks import restarted
 from ndf.training import loop, resuming
 
 resuming.LEAST_GAP = resuming.GAP_IN_SAVES = 0
+loop.STEPS_BETWEEN_CHECKS = 4  # so that checkpoints fall between the curve's points
 finish_step = loop.Training.finish_step
 
 

@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import pytest
+
+import ndf
+from ndf import files
+
+
+@pytest.fixture(autouse=True)
+def importable(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
+
+
+def test_the_gpu_benchmark_stops_on_time_and_continues_to_every_figure(
+    image_folder, text_folder, monkeypatch
+):
+    from benchmarks import common, gpu
+    from ndf.learners import LEARNERS, resnet
+
+    # ResNet-18's 11 million weights would take most of the time.
+    narrow = resnet.replace(
+        LEARNERS["resnet18"], network=resnet.partial(resnet.resnet, widths=(8, 16), blocks=1)
+    )
+    monkeypatch.setitem(LEARNERS, "resnet18", narrow)
+    monkeypatch.setattr(
+        common, "load", lambda name: ndf.load_data(text_folder if name == "imdb" else image_folder)
+    )
+    assert gpu.main(["--small", "--minutes", "0.01"]) == gpu.UNFINISHED
+    assert gpu.main(["--small"]) == 0
+    found = files.read_json(common.WORK / "gpu-small" / "results.json")
+    assert (
+        min(found["throughput-resnet32"]["examples_per_second"]["ours"])
+        > 0
+        < found["episodes-cifar10"]["together"]
+    )
+    assert [row["policy"] for row in found["resnet18-30"]["rows"]] == ["uniform", "general", "infobatch"]
+    assert len(found["sampler"]["rows"]) == 10 and found["resnet32-paper"]["protocol"] == "paper"
+    assert (common.WORK / "gpu-small" / "adaptive-sampling" / "draws.png").exists()
+
+
+def test_the_general_recipe_learns_an_ordering_across_tasks(image_folder, text_folder, monkeypatch):
+    from pipelines import general
+
+    load = ndf.load_data
+    monkeypatch.setattr(
+        ndf,
+        "load_data",
+        lambda name, **_: load(text_folder if name == "imdb" else image_folder, label_noise=0.3),
+    )
+    monkeypatch.setattr(
+        general, "TASKS", [(name, 0, None, learner, 100, 2) for name, _, _, learner, _, _ in general.TASKS]
+    )
+    general.learn(Path("p"), episodes=16, workers=1)
+    assert ndf.load_policy("p").mode == "order" and ndf.load_policy("p").weights.any()
+
+
+def test_the_results_page_is_what_the_result_files_give():
+    from benchmarks import page
+
+    assert page.PAGE.read_text(encoding="utf-8") == page.page()
