@@ -7,7 +7,7 @@ import torch
 from benchmarks.common import kept, record
 from examples.with_trainer import MODEL, fine_tune
 
-RATES = (5e-5, 1e-4, 2e-4)
+RATES = (1.5e-4, 3e-4, 6e-4)
 SEEDS = 3
 
 if __name__ == "__main__":

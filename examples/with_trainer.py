@@ -20,16 +20,16 @@ from transformers import (
 
 from ndf.integrations.transformers import SelectingTrainer
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODEL = "google/bert_uncased_L-2_H-128_A-2"
 TOKENS = 64  # the end of each review, to suit a CPU
 
 
 def fine_tune(
     policy: str,
     seed: int = 0,
-    size: int = 2000,
+    size: int = 3000,
     epochs: float = 3,
-    lr: float = 1e-4,
+    lr: float = 3e-4,
     held_out: bool = False,
     model: str = MODEL,
 ) -> dict[str, float]:

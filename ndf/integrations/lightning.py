@@ -38,7 +38,7 @@ class Selection(Callback):
 
     def _plan(self, trainer: Trainer, module: LightningModule, epochs_done: int, steps_done: int) -> None:
         """A second `fit` is a new run of the policy, over what is left."""
-        if trainer.overfit_batches:
+        if trainer.overfit_batches:  # type: ignore[attr-defined]
             raise NdfError("overfit_batches needs fixed batches; use a DataLoader for it")
         self.trainer, self.length = trainer, max(1, self.size // (self.batch_size * trainer.world_size))
         self.began = (epochs_done, steps_done)
@@ -68,7 +68,7 @@ class Selection(Callback):
             self.selected = True
             yield from self.batches
         self.selected = False
-        options = self.options | {"seed": self.trainer.global_step}
+        options: dict[str, Any] = self.options | {"seed": self.trainer.global_step}
         spare = select(self.dataset, "uniform", batch_size=self.batch_size, steps=self.length, **options)
         for batch in spare:
             spare.observe(torch.zeros(self.batch_size))

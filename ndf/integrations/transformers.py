@@ -101,11 +101,12 @@ class SelectingTrainer(Trainer):
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], *more: Any, **keywords: Any) -> Tensor:
         """Listens to the model, so that a subclass's own `compute_loss` works too."""
-        given, heard = self._prepare_inputs(dict(inputs)), []
+        given, heard = self._prepare_inputs(dict(inputs)), False
 
         def hear(_: nn.Module, __: Any, outputs: Any) -> None:
+            nonlocal heard
             if not heard:
-                heard.append(True)
+                heard = True
                 self._observe(outputs, given)
 
         with model.register_forward_hook(hear):
