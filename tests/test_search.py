@@ -242,7 +242,7 @@ def test_stage_one_never_reads_the_test_split(image_folder, tmp_path):
     folder = shutil.copytree(image_folder, tmp_path / "data")
     (folder / "test-00000-of-00001.parquet").write_bytes(b"unreadable")
     assert ndf.train_policy(folder, **{**QUICK, "epochs": 1}).about["episodes"] == 8
-    with pytest.raises(ndf.NdfError, match="test split"):
+    with pytest.raises(ndf.NdfError, match=r"cannot read .*test-00000"):
         ndf.apply_policy(folder, "uniform")
 
 

@@ -24,7 +24,8 @@ from ndf.training.setup import default_learner, make_setup
 
 
 def trained(data, method=UNIFORM, seed=0, device="cpu", **options):
-    training = Training(make_setup(data, device=device, **options), data.train, method, seed=seed)
+    setup = make_setup(data, device=device, **options)
+    training = Training(setup, data.train, method, seed=seed, dev=data.train.sample(20, 0))
     training.run_to(training.steps)
     return training
 
