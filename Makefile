@@ -15,7 +15,7 @@ demo: $(READY)
 	$(BIN)/ndf demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: $(READY)
 	$(BIN)/ruff check .

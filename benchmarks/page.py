@@ -1,12 +1,12 @@
 """Writes docs/results.md from the committed result files."""
 
 from pathlib import Path
-from statistics import fmean, median
-from typing import Any
+from statistics import fmean
 
+from benchmarks import page_costs, page_gpu, page_ordering, page_own_loop
 from benchmarks.common import RESULTS, recorded
 from benchmarks.defaults import WORKS
-from ndf.report import tables
+from benchmarks.formatting import command, markdown, spread, standings, throughput_row
 from ndf.report.tables import Table, duration
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
@@ -24,8 +24,7 @@ INTRODUCTION = """\
 
 `make results` writes this page from `benchmarks/results/`. Each section names the command that measured it;
 run it from the repository's root on an idle machine, with the [data](data.md) in place.
-[Comparing](compare.md) explains the protocols, the columns and the verdicts. Nothing here was measured on a
-GPU.
+[Comparing](compare.md) explains the protocols, the columns and the verdicts.
 
 Machine: {machine}.
 """
@@ -46,36 +45,19 @@ its LSTM is larger than the default one used here.
 """
 
 
-def markdown(table: Table) -> str:
-    lines = [table.header, ["---"] * len(table.header), *table.rows]
-    return "\n".join([f"{table.title}:", "", *(f"| {' | '.join(line)} |" for line in lines), ""])
-
-
-def command(arguments: str) -> str:
-    return f"`python -m benchmarks.{arguments}`"
-
-
-def spread(values: list[float], form: str) -> str:
-    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def standings(name: str, title: str, note: str = "") -> list[str]:
-    result = recorded(name)
-    grid = f" Learning rates tried: {', '.join(map('{:g}'.format, result['lr_grid']))}." if not note else ""
-    seeds = f"Seeds {result['seeds'][0]} to {result['seeds'][-1]}."
-    head = f"### {title}\n\n{command(f'standings {name}')}. {seeds}{grid}{note}\n"
-    return [head, *map(markdown, tables.comparison_tables(result))]
-
-
 def stage_one() -> list[str]:
-    policies = {row["policy"]: row for name in (*STRICT, *PAPER) for row in recorded(name)["stage_one"]}
+    policies = {
+        row["policy"]: row
+        for name in (*STRICT, *PAPER, *page_ordering.TABLES)
+        for row in recorded(name)["stage_one"]
+    }
     rows = [
         [
             name,
             f"{row['episodes']} on {row['subset']:,}",
             duration(row["seconds"]),
             f"{100 * row['dev_accuracy']:.2f} against {100 * row['uniform_dev_accuracy']:.2f}",
-            "the policy" if row["beats_uniform"] else "keep-everything",
+            row.get("saved", "the search's" if row["beats_uniform"] else "keep-everything"),
         ]
         for name, row in policies.items()
     ]
@@ -106,13 +88,6 @@ def defaults() -> list[str]:
     )
     table = Table(title, ["data", "learner", "policy", "test accuracy %", "seconds"], rows)
     return [f"## Stage two by default\n\n{command('defaults')}.\n", markdown(table)]
-
-
-def throughput_row(row: dict[str, Any]) -> list[str]:
-    rates = dict(row["examples_per_second"])
-    ours, stock = rates.pop("ours"), max(rates.values(), key=median)
-    ratios = [mine / theirs for mine, theirs in zip(ours, stock, strict=True)]
-    return [row["learner"], f"{median(ours):,.0f}", f"{median(stock):,.0f}", spread(ratios, ".2f")]
 
 
 def speed() -> list[str]:
@@ -147,7 +122,9 @@ def page() -> str:
     parts.append(PAPER_NOTE)
     for name, (title, reported) in PAPER.items():
         parts += standings(name, title, f" The paper's filter needs {reported} of the unfiltered examples.")
-    return "\n".join([*parts, *stage_one(), *defaults(), *speed()])
+    parts += [*page_ordering.orderings(), *stage_one(), *page_ordering.studies(), *defaults()]
+    parts += [*page_own_loop.sections(), *speed(), *page_costs.sections()]
+    return "\n".join([*parts, *page_gpu.sections(recorded("gpu") if (RESULTS / "gpu.json").exists() else {})])
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ def importable(tmp_path, monkeypatch):
 def test_the_gpu_benchmark_stops_on_time_and_continues_to_every_figure(
     image_folder, text_folder, monkeypatch
 ):
-    from benchmarks import common, gpu
+    from benchmarks import common, gpu, page_gpu
     from ndf.learners import LEARNERS, resnet
 
     # ResNet-18's 11 million weights would take most of the time.
@@ -36,6 +36,7 @@ def test_the_gpu_benchmark_stops_on_time_and_continues_to_every_figure(
         < found["episodes-cifar10"]["together"]
     )
     assert [row["policy"] for row in found["resnet18-30"]["rows"]] == ["uniform", "general", "infobatch"]
+    assert "\n".join(page_gpu.sections(found)).count("| --- | --- |") >= 9
     assert len(found["sampler"]["rows"]) == 10 and found["resnet32-paper"]["protocol"] == "paper"
     assert (common.WORK / "gpu-small" / "adaptive-sampling" / "draws.png").exists()
 

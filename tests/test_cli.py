@@ -172,3 +172,11 @@ def test_an_unwritable_out_is_found_before_training(tmp_path):
     (tmp_path / "file").touch()
     result = cli("apply-policy", "--policy", "uniform", "--out", tmp_path / "file" / "run")
     assert result.exit_code == 1 and "cannot write" in result.stderr and "Training" not in result.stderr
+
+
+def test_running_out_of_memory_gets_one_line(tmp_path, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 9 GiB")
+
+    monkeypatch.setattr("ndf.data.dataset.Split.to", fail)
+    assert "smaller --batch-size" in refused("apply-policy", "--policy", "uniform", "--out", tmp_path)

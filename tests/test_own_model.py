@@ -82,7 +82,7 @@ def test_regression_with_the_users_loss_and_metric(mode, algorithm):
 
 def test_a_users_own_loss_gets_features_that_fit_any_scale(monkeypatch):
     monkeypatch.setattr(
-        "ndf.search.stage_one.try_candidates", lambda _, found, *__: sys.exit(found[0].features)
+        "ndf.search.learning.try_candidates", lambda _, found, *__: sys.exit(found[0].features)
     )
     for loss, names in (
         (nn.CrossEntropyLoss(), features.PORTABLE),

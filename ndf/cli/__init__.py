@@ -37,6 +37,13 @@ class Group(click.Group):
             raise
         except NdfError as error:
             raise click.ClickException(str(error)) from None
+        except (MemoryError, RuntimeError) as error:
+            if "MemoryError" not in type(error).__name__:  # by name, since torch's would need importing
+                raise
+            raise click.ClickException(
+                "out of memory; try a smaller --batch-size, less data or --device cpu "
+                f"({first_line(error)[:160]})"
+            ) from None
         except BrokenPipeError:
             raise
         except OSError as error:

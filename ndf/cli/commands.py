@@ -107,12 +107,19 @@ def apply_policy(as_json: bool, policy: str, out: Path, **settings: Any) -> None
     """Stage two: train the full learner on DATA under a policy."""
     from ndf.cli.display import progress_bars, show
     from ndf.report.pages import REPORT, run_summary
+    from ndf.report.tables import class_table
 
     with progress_bars() as progress:
         result = ndf.apply_policy(
             options.load(settings), policy, out, distributed=True, progress=progress, **settings
         )
-    show(as_json, {**result, "out": str(out)}, run_summary(result), f"Report: {out / REPORT}")
+    show(
+        as_json,
+        {**result, "out": str(out)},
+        class_table(result["by_class"]),
+        run_summary(result),
+        f"Report: {out / REPORT}",
+    )
 
 
 @click.command()

@@ -1,57 +1,37 @@
 """Stage one: learn a policy from episodes on a subset, check it, and save it."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ndf import __version__, checkpoints, files, seeds
-from ndf.data.dataset import Data, Split
+from ndf import checkpoints, files
+from ndf.data.dataset import Data
 from ndf.data.loading import as_data
-from ndf.errors import Diverged, NdfError, choose, require_positive
+from ndf.errors import NdfError, choose, require_positive
 from ndf.progress import SILENT, Progress
 from ndf.ranks import joined, restarted
 from ndf.report.pages import policy_report, write_policy_report
 from ndf.search import es
 from ndf.search.algorithms import ALGORITHMS
 from ndf.search.arena import Arena
-from ndf.search.episodes import Rules, Trial, train_size
+from ndf.search.episodes import Rules, train_size
 from ndf.search.journal import Journal, journal_folder
+from ndf.search.learning import learn
 from ndf.search.own_model import OwnModel, dressed
+from ndf.search.problem import Problem, built_in, sample_run
 from ndf.search.rewards import REWARDS
-from ndf.search.start import find_start, first_policy
-from ndf.search.trial import finding, try_candidates
+from ndf.search.start import find_start
 from ndf.selection.batches import Forward
-from ndf.selection.methods import Method
 from ndf.selection.policy import FLOORS, MODES, Policy
 from ndf.selection.policy_file import load_policy, save_policy
 from ndf.training import tensorboard
-from ndf.training.runs import Run, renumber
-from ndf.training.setup import Setup, make_setup
 from ndf.training.workers import Workers, worker_count
 
 MIN_SUBSET = 32
 MOST_AT_ONCE = 2 * es.PAIRS  # workers, or episodes in a cohort
-CONTROLS = 4  # keep-everything episodes, to stand beside the search's
-CANDIDATES = 2
-TARGET_AT = 0.6  # the `speed` reward's default target is the controls' accuracy this far through
-
-
-@dataclass(frozen=True)
-class Problem:
-    """What a policy is learned for, and on."""
-
-    real: Setup
-    sample: Split
-    about: dict[str, Any]
-    data: Data | None = None  # with the sample's `rows` in it, where the report can show examples
-    rows: Tensor | None = None
 
 
 def train_policy(
@@ -127,7 +107,7 @@ def train_policy(
             "batch_size": batch_size,
             "device": device,
         }
-        problem = _built_in(as_data(data), subset, seed, epochs, options)
+        problem = built_in(as_data(data), subset, seed, epochs, options)
     real, size = problem.real, len(problem.sample)
     if size < MIN_SUBSET:
         raise NdfError(f"stage one needs a subset of at least {MIN_SUBSET} examples, not {size}")
@@ -187,12 +167,12 @@ def train_policy(
                 Workers(count, problem.sample.to(real.device)) as pool,
             ):
                 arena = Arena(pool, rules, together=settings["together"], journal=journal, ranks=ranks)
-                policy = _learn(arena, real, begun.learned if begun else None, settings, progress)
+                policy = learn(arena, real, begun.learned if begun else None, settings, progress)
                 for number, value in enumerate(policy.about["returns"]):
                     log("return", value, number)
             if path:
                 save_policy(policy, path)
-                write_policy_report(path, problem.data, policy, _sample_run(setup, problem, policy, seed))
+                write_policy_report(path, problem.data, policy, sample_run(setup, problem, policy, seed))
                 journal.discard()
     return policy
 
@@ -221,17 +201,6 @@ def _check_search(
         raise NdfError("--target is a dev accuracy from 0 to 1, and goes with --reward speed")
 
 
-def _built_in(
-    data: Data, subset: int | None, seed: int, epochs: float | None, options: dict[str, Any]
-) -> Problem:
-    real = make_setup(data, epochs=epochs, **options)
-    real = real.changed(epochs=epochs or min(real.recipe.epochs, real.learner.episode_epochs))
-    rows, _ = data.train.cut(
-        min(subset or real.learner.subset, len(data.train)), seeds.derive(seed, "subset")
-    )
-    return Problem(real, data.train.take(rows), data.describe(), data, rows)
-
-
 def _open(
     path: Path | None, journal: Journal, settings: dict[str, Any], resume: bool, overwrite: bool
 ) -> Policy | None:
@@ -245,59 +214,3 @@ def _open(
         files.refuse_existing(policy_report(path), overwrite)
     journal.open(settings, resume, overwrite)
     return None
-
-
-def _learn(
-    arena: Arena, real: Setup, start: Policy | None, settings: dict[str, Any], progress: Progress
-) -> Policy:
-    episodes, seed, mode, signal = (settings[name] for name in ("episodes_asked", "seed", "mode", "signal"))
-    pairs, needs_target = (
-        min(real.learner.trial_pairs, max(4, episodes // 4)),
-        REWARDS[settings["reward"]].needs_target,
-    )
-    total, done = CONTROLS + episodes + (1 + CANDIDATES + bool(start)) * pairs, count(1)
-    arena.tick = lambda: progress.update("Episodes", next(done), total)
-
-    controls = arena.play([Trial(None, seeds.derive(seed, "episode", n)) for n in range(CONTROLS)])
-    if needs_target:
-        usual = fmean(e.accuracies[int(TARGET_AT * len(e.accuracies))] for e in controls)
-        arena.rules = replace(arena.rules, target=settings["target_asked"] or usual)
-    try:
-        candidates = ALGORITHMS[settings["algorithm"]].search(
-            arena, first_policy(start, real, mode, signal), episodes, seed
-        )
-        final = replace(arena, rules=replace(arena.rules, setup=real), played=[])
-        winner, trial = try_candidates(final, candidates, pairs, seed, start)
-        if all(episode.diverged for episode in final.played):
-            raise Diverged(
-                f"{real.learner.name} diverged in every episode; try an --lr below {real.recipe.lr:g}"
-            )
-    except Diverged:
-        arena.journal.discard()
-        raise
-    searched = arena.played[CONTROLS:]
-    about = {
-        "ndf": __version__,
-        **settings,
-        "episodes": len(searched),
-        "diverged_episodes": sum(episode.diverged for episode in searched),
-        "target": arena.rules.target if needs_target else None,
-        "seconds": round(arena.journal.seconds, 2),
-        "workers": arena.workers.count * arena.ranks.count,
-        "returns": [round(episode.value, 5) for episode in searched],
-        "uniform_returns": [round(arena.rules.returns(e.accuracies)[0], 5) for e in controls],
-        "trial": trial,
-        "finding": finding(trial, settings["start"]),
-    }
-    return replace(winner or Policy.keep_everything(signal, mode), about=about)
-
-
-def _sample_run(setup: Setup, problem: Problem, policy: Policy, seed: int) -> dict[str, Any] | None:
-    """What the policy keeps in one more run on the subset, for the report."""
-    if policy.keeps_everything or problem.rows is None:
-        return None
-    run = Run(setup, problem.sample, Method("the policy", policy), seed)
-    with suppress(Diverged):
-        run.training.run_to(run.training.steps)
-    selection = run.selection()
-    return selection and renumber(selection, problem.rows)

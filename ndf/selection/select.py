@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, default_collate
 
@@ -13,12 +12,12 @@ from ndf import checkpoints, seeds
 from ndf.errors import NdfError
 from ndf.ranks import Ranks
 from ndf.selection import batches
-from ndf.selection.evaluating import evaluating
 from ndf.selection.methods import BASELINES, Method, find_method
 from ndf.selection.outcomes import per_example
 from ndf.selection.planner import Planner
 from ndf.selection.policy import Policy
 from ndf.selection.reader import Reader
+from ndf.selection.scorer import Scorer
 
 FORGOTTEN = (
     "the last batch was not observed; call batches.observe(logits, labels), or batches.observe(losses), "
@@ -61,7 +60,7 @@ def select(
     scorer = (
         None
         if model is None
-        else _Scorer(reader, model, forward or batches.usual_forward, loss, int(batch_size))
+        else Scorer(reader, model, forward or batches.usual_forward, loss, int(batch_size))
     )
     return Batches(
         reader,
@@ -87,35 +86,6 @@ def _require_usable(method: Method, model: nn.Module | None) -> None:
         raise NdfError(f"{method.name} scores candidates with a forward pass; pass model=")
 
 
-class _Scorer:
-    def __init__(
-        self,
-        reader: Reader,
-        model: nn.Module,
-        forward: batches.Forward,
-        loss: Callable[[Any, Any], Tensor] | None,
-        size: int,
-    ) -> None:
-        self.reader, self.forward, self.loss, self.size = reader, forward, loss, size
-        # Through DDP a forward pass would broadcast buffers, and through torch.compile it would recompile.
-        while hasattr(model, "_orig_mod") or isinstance(model, nn.parallel.DistributedDataParallel):
-            model = getattr(model, "_orig_mod", None) or model.get_submodule("module")
-        self.model = model
-
-    def __call__(self, rows: Tensor, seed: int) -> Tensor:
-        device, outcomes = batches.device_of(self.model), []
-        with evaluating(self.model), self.reader.borrowed_randomness(seed):
-            for part in rows.split(self.size):
-                batch = batches.mapped(lambda tensor: tensor.to(device), self.reader.read(part.tolist()))
-                outputs, targets = self.forward(self.model, batch)
-                if self.loss:
-                    outputs, targets = batches.example_losses(self.loss, outputs, targets, len(part)), None
-                elif getattr(outputs, "ndim", 0) != 2 or outputs.shape[1] < 2:
-                    raise NdfError("to score candidates for anything but a classifier, pass loss= too")
-                outcomes.append(per_example(outputs, targets, len(part)))
-        return torch.cat(outcomes)
-
-
 class Batches:
     """What `select` returns. Under torch.distributed, each rank gets `batch_size` examples a step."""
 
@@ -127,7 +97,7 @@ class Batches:
         steps: int | None,
         epochs: int | None,
         seed: int,
-        scorer: _Scorer | None,
+        scorer: Scorer | None,
         ahead: int,
         options: dict[str, Any],
     ) -> None:

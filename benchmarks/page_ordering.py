@@ -1,0 +1,140 @@
+"""The results page's sections on ordering and on the search algorithms."""
+
+from statistics import fmean
+from typing import Any
+
+from benchmarks.common import recorded
+from benchmarks.formatting import command, markdown, points, standings
+from ndf.report import tables
+from ndf.report.tables import Table, duration
+
+TABLES = {"mnist-order": "MNIST", "cifar10-order": "CIFAR-10"}
+PAPERS_ACCURACY = (79.85, 86.53, 86.60, 89.18, 89.02)  # in the order of the pipeline's samplers
+CONTROL = "Random, without replacement"
+
+ORDERING_NOTE = """\
+## Ordering
+
+The strict protocol. `NAME-order` is what `train-policy NAME --mode order` saved with one seed, at the table's
+epochs; [Stage one](#stage-one) says where that was its starting policy, `general`. That policy was learned on
+parts of both data sets' training splits.
+"""
+
+
+def orderings() -> list[str]:
+    return [
+        ORDERING_NOTE,
+        *(part for name, title in TABLES.items() for part in standings(name, f"Ordering {title}")),
+    ]
+
+
+def sampler_tables(result: dict[str, Any]) -> list[str]:
+    parts = []
+    for schedule in ("constant", "decayed"):
+        runs = {row["sampler"]: row["runs"] for row in result["rows"] if row["schedule"] == schedule}
+        figure, meaning = (
+            ("late", "mean of the last three evaluations")
+            if schedule == "constant"
+            else ("final", "at the end")
+        )
+        rows = [
+            [
+                sampler,
+                f"{fmean(run['train_loss'] for run in own):.3f}",
+                points([run[figure] for run in own]),
+                tables.NONE
+                if sampler == CONTROL
+                else points([a[figure] - b[figure] for a, b in zip(own, runs[CONTROL], strict=True)], "+"),
+                f"{paper:.2f}" if schedule == "constant" else tables.NONE,
+            ]
+            for (sampler, own), paper in zip(runs.items(), PAPERS_ACCURACY, strict=True)
+        ]
+        header = ["sampler", "last training loss", "test accuracy %", "against shuffling", "the paper's"]
+        title = f"{result['learner']}, {result['steps']:,} steps, {schedule} rate; accuracy {meaning}"
+        parts.append(markdown(Table(title, header, rows)))
+    return parts
+
+
+def sampler() -> list[str]:
+    head = f"""\
+## The adaptive sampler's table
+
+{command("sampler")} runs `pipelines/adaptive_sampling.py`: CIFAR-10's 43,600 training rows for every sampler,
+momentum SGD from 0.1, three seeds and 95% intervals. Evaluations before the last read 2,000 test images.
+
+VERDICT
+"""
+    plots = "![Policy loss by step](sampler-policy-loss.png) ![Examples by times drawn](sampler-draws.png)\n"
+    return [head, *sampler_tables(recorded("sampler")), plots]
+
+
+def algorithms() -> list[str]:
+    clean, noisy = (recorded(f"algorithms-{work}") for work in ("mnist", "mnist-noisy"))
+
+    def cells(result: dict[str, Any], place: int) -> list[str]:
+        row, search = result["rows"][place + 1], result["stage_one"][place]
+        gap = (
+            "keeps everything"
+            if row["keeps_everything"]
+            else f"{100 * row['gap']:+.2f} ± {100 * row['gap_margin']:.2f}"
+        )
+        return [duration(search["seconds"]), f"{100 * row['accuracy']:.2f}", gap]
+
+    rows = [
+        [
+            search["policy"].partition("timed-")[2],
+            str(search["episodes"]),
+            *cells(clean, place),
+            *cells(noisy, place),
+        ]
+        for place, search in enumerate(clean["stage_one"])
+    ]
+    uniform = [
+        [tables.NONE, f"{100 * result['rows'][0]['accuracy']:.2f}", tables.NONE] for result in (clean, noisy)
+    ]
+    header = [
+        "algorithm",
+        "episodes",
+        "clean: stage one",
+        "accuracy %",
+        "against uniform",
+        "30% wrong: stage one",
+        "accuracy %",
+        "against uniform",
+    ]
+    head = f"""\
+## The five algorithms
+
+{command("algorithms")}. Each learns a filter with the remembered signal and one seed, in as many episodes
+as it gets through in the same time on two cores; the times shown include the final trial. Stage two follows
+the strict protocol.
+"""
+    title = "MNIST, mlp, 2 epochs, 5 seeds, 95% intervals"
+    return [head, markdown(Table(title, header, [["uniform", tables.NONE, *uniform[0], *uniform[1]], *rows]))]
+
+
+def transfer() -> list[str]:
+    rows = [
+        [
+            tables.data_name(result["data"]),
+            f"{result['settings']['learner']}, {result['settings']['epochs']:g} epochs",
+            *(points(row["accuracies"]) for row in result["rows"]),
+            points([b - a for a, b in zip(*(row["accuracies"] for row in result["rows"]), strict=True)], "+"),
+        ]
+        for result in recorded("transfer")["comparisons"]
+    ]
+    head = f"""\
+## The shipped policy elsewhere
+
+{command("transfer")}. `general` was neither learned nor tuned on these: scikit-learn's digits, UCI Adult
+(Becker and Kohavi) and the SMS Spam Collection (Almeida and Gómez Hidalgo).
+"""
+    header = ["data", "learner", "uniform %", "general %", "difference"]
+    return [
+        head,
+        markdown(Table("Equal budgets, each at its tuned rate, 5 seeds, 95% intervals", header, rows)),
+    ]
+
+
+def studies() -> list[str]:
+    return [*sampler(), *algorithms(), *transfer()]
