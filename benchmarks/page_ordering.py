@@ -62,7 +62,10 @@ def sampler() -> list[str]:
 {command("sampler")} runs `pipelines/adaptive_sampling.py`: CIFAR-10's 43,600 training rows for every sampler,
 momentum SGD from 0.1, three seeds and 95% intervals. Evaluations before the last read 2,000 test images.
 
-VERDICT
+**The paper's gain of 2.6 points does not appear.** No sampler differs from shuffling by more than its
+interval, and the adaptive one's draws match independent uniform draws. At the decayed rate the intervals rule
+out a gain of that size; at the constant rate they are too wide to. These runs give the sampler 10 updates,
+where the paper's ResNet-18 runs give it 800; that size is [unmeasured](#on-a-gpu).
 """
     plots = "![Policy loss by step](sampler-policy-loss.png) ![Examples by times drawn](sampler-draws.png)\n"
     return [head, *sampler_tables(recorded("sampler")), plots]
