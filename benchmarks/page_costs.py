@@ -48,7 +48,8 @@ def sections() -> list[str]:
     return [
         f"{command('costs')} gives the next four tables.\n",
         markdown(share),
-        "### Size\n",
+        "### Size\n\nA step does the same work at any size, but takes somewhat longer on more data, whose state "
+        "is read at random and fits no cache.\n",
         markdown(step),
         markdown(size),
         "### Episodes together\n",

@@ -81,7 +81,8 @@ def algorithms() -> list[str]:
             if row["keeps_everything"]
             else f"{100 * row['gap']:+.2f} ± {100 * row['gap_margin']:.2f}"
         )
-        return [duration(search["seconds"]), f"{100 * row['accuracy']:.2f}", gap]
+        trial = 100 * (search["dev_accuracy"] - search["uniform_dev_accuracy"])
+        return [f"{duration(search['seconds'])}, {trial:+.2f}", f"{100 * row['accuracy']:.2f}", gap]
 
     rows = [
         [
@@ -109,8 +110,9 @@ def algorithms() -> list[str]:
 ## The five algorithms
 
 {command("algorithms")}. Each learns a filter with the remembered signal and one seed, in as many episodes
-as it gets through in the same time on two cores; the times shown include the final trial. Stage two follows
-the strict protocol.
+as it gets through in the same time on two cores; a stage-one cell has its whole time, and its best candidate's
+lead over uniform in the final trial, in points. Stage two follows the strict protocol. `es` is ahead on both,
+and is the default.
 """
     title = "MNIST, mlp, 2 epochs, 5 seeds, 95% intervals"
     return [head, markdown(Table(title, header, [["uniform", tables.NONE, *uniform[0], *uniform[1]], *rows]))]

@@ -56,7 +56,7 @@ def mnist_order() -> None:
         policy("mnist", "order-from-blank", mode="order", start="blank", epochs=2),
         policy("mnist", "reorder", mode="reorder", epochs=2),
     ]
-    table("mnist-order", "mnist", ours, ["general", "infobatch"], epochs=2, seeds=5)
+    table("mnist-order", "mnist", ours, ["general", "infobatch"], epochs=2, seeds=12)
 
 
 def cifar10_order() -> None:

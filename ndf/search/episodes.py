@@ -117,4 +117,7 @@ def run_episodes(subset: Split, job: tuple[Rules, Sequence[Trial]]) -> list[Epis
             player.diverged |= bool(cohort and cohort.diverged[place])
             if not player.diverged:
                 player.play_to(stop)
-    return [player.episode() for player in players]
+    episodes = [player.episode() for player in players]
+    for player in players:
+        player.training.close()
+    return episodes

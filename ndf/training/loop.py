@@ -188,6 +188,10 @@ class Training(Stateful):
             raise self._diverged("the metric was not finite")
         return value
 
+    def close(self) -> None:
+        """Free the data and the model now. The selector's calls back to us are a cycle, which would wait."""
+        vars(self).clear()
+
     def _diverged(self, sign: str) -> Diverged:
         return Diverged(
             f"training diverged: {sign} by step {self.step:,} of {self.steps:,}; "

@@ -18,6 +18,9 @@ from ndf.training.devices import threads
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+# loky restarts a worker, with a warning, once it has grown by 300 MB; one ordinary job can do that.
+ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
+
 _shared: Any = None  # in a worker: what every job needs, sent once
 
 
@@ -50,7 +53,9 @@ class Workers:
         self.count, self.shared = count, shared
         self.pool = None
         if count > 1:
-            self.pool = loky.ProcessPoolExecutor(count, initializer=_start, initargs=(shared, os.getpid()))
+            self.pool = loky.ProcessPoolExecutor(
+                count, initializer=_start, initargs=(shared, os.getpid()), env=ENVIRONMENT
+            )
 
     def finished(
         self, work: Callable[[Any, Job], Result], jobs: Sequence[Job]
