@@ -8,7 +8,7 @@ from ndf.search.algorithms import ALGORITHMS
 from ndf.search.arena import Arena
 from ndf.search.episodes import Rules, train_size
 from ndf.search.rewards import REWARDS
-from ndf.search.start import blank
+from ndf.search.start import first_policy
 from ndf.training.setup import make_setup
 from ndf.training.workers import Workers, worker_count
 
@@ -32,7 +32,7 @@ def affordable() -> dict[str, int]:
             )
             start = time.perf_counter()
             ALGORITHMS[name].search(
-                Arena(pool, rules), blank(real, "filter", "remembered"), TIMED_EPISODES, 0
+                Arena(pool, rules), first_policy(None, real, "filter", "remembered"), TIMED_EPISODES, 0
             )
             counts[name] = 4 * round(TIMED_EPISODES * SEARCH_SECONDS / (time.perf_counter() - start) / 4)
     return counts
@@ -42,7 +42,7 @@ if __name__ == "__main__":
     episodes = kept("algorithms-episodes", affordable)
     for work, run in RUNS.items():
         paths = [
-            policy(work, f"timed-{name}", algorithm=name, episodes=episodes[name], **run)
+            policy(work, f"timed-{name}", algorithm=name, start="blank", episodes=episodes[name], **run)
             for name in ALGORITHMS
         ]
         result = compared(load(work), paths, WORK / work, seeds=5, **run)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ RESULTS = Path(__file__).parent / "results"
 WORK = Path("checkpoints/benchmarks")  # finished policies and runs; a rerun continues from them
 FOLDER = os.environ.get("NDF_DATA", "data")
 CROWD_LABELS = f"{FOLDER}/cifar10n/labels.csv:worse_label"
+FASHION = f"{FOLDER}/fashion_mnist"
+IMBALANCE = 50  # the commonest class over the rarest
 
 DATA: dict[str, dict[str, Any]] = {
     "mnist": {"name": "mnist"},
@@ -25,10 +28,11 @@ DATA: dict[str, dict[str, Any]] = {
     "cifar10n": {"name": "cifar10", "labels": CROWD_LABELS},
     "imdb": {"name": "imdb"},
     "digits": {"name": "digits"},
+    "fashion": {"name": FASHION if Path(FASHION).is_dir() else "zalando-datasets/fashion_mnist"},
     "adult": {"name": f"{FOLDER}/adult", "label": "15"},
     "sms": {"name": f"{FOLDER}/sms_spam"},
 }
-DATA |= {f"{name}-noisy": DATA[name] | {"label_noise": 0.2} for name in ("digits", "adult", "sms")}
+DATA |= {f"{name}-noisy": DATA[name] | {"label_noise": 0.2} for name in ("digits", "fashion", "adult", "sms")}
 
 
 class Log(Progress):
@@ -37,20 +41,22 @@ class Log(Progress):
 
 
 def load(work: str) -> Data:
-    return ndf.load_data(**DATA[work])
+    data = ndf.load_data(**DATA[work.removesuffix("-imbalanced")])
+    if not work.endswith("-imbalanced"):
+        return data
+    labels = data.train.labels
+    coins = torch.rand(len(labels), generator=torch.Generator().manual_seed(0))
+    rows = (coins < IMBALANCE ** -(labels / labels.max())).nonzero()[:, 0]
+    return replace(data, train=data.train.take(rows), names=tuple)
 
 
-def policy(work: str, name: str = "es", **options: Any) -> Path:
+def policy(work: str, name: str, **options: Any) -> Path:
     """Stage one, unless its policy is there already."""
     path = WORK / "policies" / work / f"{work}-{name}.safetensors"
     if not path.exists():
         learned = ndf.train_policy(load(work), out=path, device="cpu", progress=Log(), **options)
         print(f"{learned.about['finding']} ({learned.about['seconds']} s)", flush=True)
     return path
-
-
-def default_policies(work: str, seeds: int) -> list[Path]:
-    return [policy(work, f"es-{seed}", seed=seed) for seed in range(seeds)]
 
 
 def stage_one_figures(path: Path) -> dict[str, Any]:
@@ -68,7 +74,7 @@ def kept(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
     path = WORK / "parts" / f"{name}.json"
     if not path.exists():
         files.write_json(path, measure(*arguments))
-        print(name, files.read_json(path), flush=True)
+        print(name, str(files.read_json(path))[:200], flush=True)
     return files.read_json(path)
 
 

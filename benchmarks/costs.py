@@ -11,7 +11,7 @@ import torch
 
 import ndf
 from benchmarks import speed
-from benchmarks.common import default_policies, kept, load, record
+from benchmarks.common import kept, load, policy, record
 from ndf.data.dataset import Data, Split
 from ndf.search.arena import Arena
 from ndf.search.episodes import Rules, Trial, train_size
@@ -48,7 +48,7 @@ def select_in_a_stock_loop(workers: int) -> dict[str, Any]:
     """The two loops take turns, a step each, so that drift touches them alike."""
     data = load("cifar10")
     setup = make_setup(data, device="cpu")
-    loops = [speed.stock_loop(data, setup, workers, policy) for policy in (None, "general")]
+    loops = [speed.stock_loop(data, setup, workers, spec) for spec in (None, "general")]
     seconds = torch.zeros(1 + speed.ROUNDS, 2)
     for block, steps in enumerate([4, *[64] * speed.ROUNDS]):
         for step in range(steps):
@@ -75,16 +75,17 @@ class Rows:
         return rows
 
 
-def _select_at_size(policy: str, size: int) -> dict[str, Any]:
+def _select_at_size(spec: str, size: int) -> dict[str, Any]:
     torch.set_num_threads(1)
-    losses = torch.rand(64, BATCH, generator=torch.Generator().manual_seed(0)) ** 6 * 3
+    logits = 2 * torch.randn(64, BATCH, 10, generator=torch.Generator().manual_seed(0)) + 7 * torch.eye(10)[0]
+    labels = torch.zeros(BATCH, dtype=torch.long)
 
     def run(rows: int) -> float:
-        batches = ndf.select(Rows(rows), policy, batch_size=BATCH, epochs=2, collate_fn=len)
+        batches = ndf.select(Rows(rows), spec, batch_size=BATCH, epochs=2, collate_fn=len)
         for _ in range(2):
             start = time.perf_counter()
             for _ in batches:
-                batches.observe(losses[batches.step % 64])
+                batches.observe(logits[batches.step % 64], labels)
         return 1e6 * (time.perf_counter() - start) / len(batches)
 
     run(50_000)
@@ -94,10 +95,10 @@ def _select_at_size(policy: str, size: int) -> dict[str, Any]:
     return {"examples": size, "microseconds": microseconds, "bytes": grown / size}
 
 
-def select_at_size(policy: str, size: int) -> dict[str, Any]:
+def select_at_size(spec: str, size: int) -> dict[str, Any]:
     """In a new process, for its peak memory. A forked one starts its peak anew."""
     with ProcessPoolExecutor(1, get_context("forkserver")) as process:
-        return process.submit(_select_at_size, policy, size).result()
+        return process.submit(_select_at_size, spec, size).result()
 
 
 def episodes_a_second(data: Data, real: Setup, subset: int, count: int = 16) -> dict[str, Any]:
@@ -119,16 +120,19 @@ def cohorts(work: str) -> dict[str, Any]:
     return episodes_a_second(data, real, real.learner.subset)
 
 
-def ordering_share(learner: str) -> dict[str, Any]:
-    return speed.overhead(learner, full_ordering(make_setup(load("digits"), device="cpu")))
+def shares(learner: str, filter_file: str) -> dict[str, Any]:
+    methods = {
+        "filter": find_method(filter_file),
+        "general": find_method("general"),
+        "history": full_ordering(make_setup(load("digits"), device="cpu")),
+    }
+    return {name: speed.overhead(learner, method) for name, method in methods.items()}
 
 
 if __name__ == "__main__":
-    policies = {"filter": str(*default_policies("mnist", 1)), "ordering": "general"}
+    policies = {"filter": str(policy("mnist", "filter")), "ordering": "general"}
     result = {
-        "ordering_share": [
-            kept(f"ordering-share-{name}", ordering_share, name) for name in ("mlp", "convnet")
-        ],
+        "shares": [kept(f"shares-{name}", shares, name, policies["filter"]) for name in speed.OVERHEAD],
         "select": [kept(f"select-{workers}", select_in_a_stock_loop, workers) for workers in (0, 2)],
     }
     with threads(1):

@@ -26,7 +26,7 @@ def spread(values: list[float], form: str) -> str:
 def standings(name: str, title: str, note: str = "") -> list[str]:
     result = recorded(name)
     grid = f" Learning rates tried: {', '.join(map('{:g}'.format, result['lr_grid']))}." if not note else ""
-    seeds = f"Seeds {result['seeds'][0]} to {result['seeds'][-1]}."
+    seeds = f"Seeds 0 to {last}." if (last := result["seeds"][-1]) else "Seed 0."
     head = f"### {title}\n\n{command(f'standings {name}')}. {seeds}{grid}{note}\n"
     return [head, *map(markdown, tables.comparison_tables(result))]
 

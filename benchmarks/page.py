@@ -1,23 +1,28 @@
-"""Writes docs/results.md from the committed result files."""
+"""Writes docs/results.md and the README's plot from the committed result files."""
 
 from pathlib import Path
-from statistics import fmean
 
-from benchmarks import page_costs, page_gpu, page_ordering, page_own_loop
-from benchmarks.common import RESULTS, recorded
-from benchmarks.defaults import WORKS
-from benchmarks.formatting import command, markdown, spread, standings, throughput_row
+from benchmarks import headline, page_costs, page_gpu, page_methods, page_own_loop, page_timing, page_transfer
+from benchmarks.common import RESULTS, recorded, stage_one_figures
+from benchmarks.formatting import command, markdown, standings, throughput_row
 from ndf.report.tables import Table, duration
+from ndf.selection.methods import shipped
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 STRICT = {
     "mnist": "MNIST",
+    "mnist-long": "MNIST, a longer run",
     "mnist-noisy": "MNIST, 30% wrong labels",
+    "mnist-noisy-long": "MNIST, 30% wrong labels, longer and at lower rates",
     "cifar10": "CIFAR-10",
     "cifar10n": "CIFAR-10N, `worse_label`",
     "imdb": "IMDB",
 }
-PAPER = {"mnist-paper": ("MNIST", "about 45%"), "imdb-paper": ("IMDB", "about 75%")}
+PAPER = {
+    "mnist-paper": ("MNIST", "about 45%"),
+    "imdb-paper": ("IMDB", "about 75%"),
+    "cifar10-paper": ("CIFAR-10, ResNet-32", "about 50%"),
+}
 
 INTRODUCTION = """\
 # Results
@@ -26,38 +31,37 @@ INTRODUCTION = """\
 run it from the repository's root on an idle machine, with the [data](data.md) in place.
 [Comparing](compare.md) explains the protocols, the columns and the verdicts.
 
-Machine: {machine}.
+Machine: {machine}. It is virtual, and its speed varied twofold between
+tables, so compare times only within one.
 """
 STRICT_NOTE = """\
 ## Strict protocol
 
-Runs go two at a time, one thread each, and stage one's cost is in the same one-core seconds. `NAME-es-K` is
-the policy that `train-policy` learned on NAME with its defaults and `--seed K`. The other policies in this
-section come from one stage-one seed, at the epochs and middle rate of their table; `-fresh` marks the signal.
+Runs go two at a time, one thread each, and stage one's cost is in the same one-core seconds. `general`,
+`general-losses`, `mnist`, `cifar10` and `imdb` are the [shipped policies](shipped.md). They were learned on
+these data sets' training splits, but never on CIFAR-10N's labels; [Transfer](#transfer) has unseen data. Any
+other policy is what `train-policy` saved with one seed: `-filter` with its defaults, and `-fresh` with that
+signal.
 """
 PAPER_NOTE = """\
 ## Paper protocol
 
-Both policies use the fresh signal and the paper's optimiser. Each was learned with one seed, in 96 episodes
-on 12,000 examples that were much shorter than these runs: 2 epochs for MNIST and 1 for IMDB. `reinforce` has
-the paper's features, network and −log(i/T) reward. The paper (Fan et al. 2018) gives no target for IMDB, and
-its LSTM is larger than the default one used here.
+The `-paper` policies use the fresh signal and the paper's optimiser. Each was learned with one seed, in 48
+episodes much shorter than these runs. `reinforce` has the paper's features, network and −log(i/T) reward. The
+paper (Fan et al. 2018) gives no target for IMDB or CIFAR-10, and its LSTM is larger than the one used here.
 """
 
 
 def stage_one() -> list[str]:
-    policies = {
-        row["policy"]: row
-        for name in (*STRICT, *PAPER, *page_ordering.TABLES)
-        for row in recorded(name)["stage_one"]
-    }
+    policies = {row["policy"]: row for name in (*STRICT, *PAPER) for row in recorded(name)["stage_one"]}
+    policies = {name: stage_one_figures(shipped()[name]) for name in ("mnist", "cifar10", "imdb")} | policies
     rows = [
         [
             name,
             f"{row['episodes']} on {row['subset']:,}",
             duration(row["seconds"]),
             f"{100 * row['dev_accuracy']:.2f} against {100 * row['uniform_dev_accuracy']:.2f}",
-            row.get("saved", "the search's" if row["beats_uniform"] else "keep-everything"),
+            row["saved"],
         ]
         for name, row in policies.items()
     ]
@@ -68,28 +72,6 @@ def stage_one() -> list[str]:
     ]
 
 
-def defaults() -> list[str]:
-    rows = []
-    for work in WORKS:
-        measured = recorded(f"defaults-{work}")["runs"]
-        for runs in measured.values():
-            settings, accuracies = runs[0]["settings"], [100 * run["test_accuracy"] for run in runs]
-            rows.append(
-                [
-                    work,
-                    f"{settings['learner']}, {settings['epochs']:g} epochs",
-                    settings["policy"] + ("" if "uniform" in measured else " (keeps everything)"),
-                    f"{fmean(accuracies):.2f} ({min(accuracies):.2f} to {max(accuracies):.2f})",
-                    spread([run["train_seconds"] for run in runs], ".1f"),
-                ]
-            )
-    title = (
-        "`apply-policy` with default settings on both cores; mean accuracy and median time over seeds 0 to 2"
-    )
-    table = Table(title, ["data", "learner", "policy", "test accuracy %", "seconds"], rows)
-    return [f"## Stage two by default\n\n{command('defaults')}.\n", markdown(table)]
-
-
 def speed() -> list[str]:
     result = recorded("speed")
     throughput = Table(
@@ -98,20 +80,8 @@ def speed() -> list[str]:
         ["learner", "ndf", "stock", "ratio"],
         [throughput_row(row) for row in result["throughput"]],
     )
-    overhead = Table(
-        "Time inside the filter (policy `mnist-es-0`), as a share of the rest of a four-epoch run",
-        ["learner", "examples", "added to a step"],
-        [
-            [row["learner"], f"{row['examples']:,}", spread(row["shares"], ".1%")]
-            for row in result["overhead"]
-        ],
-    )
     head = f"## Speed\n\n{command('speed')}. {result['threads']} threads; median and range of three rounds.\n"
-    caveat = (
-        "That leaves out any slowing of the step itself, as through a colder cache. For whole runs, see the "
-        "times in the tables above: the MLP's are longer than this share alone would make them.\n"
-    )
-    return [head, markdown(throughput), markdown(overhead), caveat]
+    return [head, markdown(throughput)]
 
 
 def page() -> str:
@@ -122,10 +92,11 @@ def page() -> str:
     parts.append(PAPER_NOTE)
     for name, (title, reported) in PAPER.items():
         parts += standings(name, title, f" The paper's filter needs {reported} of the unfiltered examples.")
-    parts += [*page_ordering.orderings(), *stage_one(), *page_ordering.studies(), *defaults()]
-    parts += [*page_own_loop.sections(), *speed(), *page_costs.sections()]
+    parts += [*page_transfer.sections(), *stage_one(), *page_methods.sections()]
+    parts += [*page_own_loop.sections(), *speed(), *page_costs.sections(), *page_timing.sections()]
     return "\n".join([*parts, *page_gpu.sections(recorded("gpu") if (RESULTS / "gpu.json").exists() else {})])
 
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
+    headline.draw(PAGE.with_name("headline.png"))

@@ -1,4 +1,4 @@
-"""The results page's sections on the cost of ordering, of size, and of batched episodes."""
+"""The results page's sections on the cost of selection, of size, and of batched episodes."""
 
 from typing import Any
 
@@ -25,15 +25,16 @@ def cohort_table(measured: list[dict[str, Any]]) -> Table:
 def sections() -> list[str]:
     result = recorded("costs")
     share = Table(
-        "The same for an ordering with its feature bank and history",
-        ["learner", "examples", "added to a step"],
+        "Time inside the selector, as a share of the rest of a four-epoch run; median and range of three",
+        ["learner", "examples", "a filter", "`general`", "`general` with a feature bank and history"],
         [
-            [row["learner"], f"{row['examples']:,}", spread(row["shares"], ".1%")]
-            for row in result["ordering_share"]
+            [row["filter"]["learner"], f"{row['filter']['examples']:,}"]
+            + [spread(row[name]["shares"], ".1%") for name in ("filter", "general", "history")]
+            for row in result["shares"]
         ],
     )
     step = Table(
-        "That ordering's time for a step of 128, the bank included, on one thread; median and range of three",
+        "The last ordering's time for a step of 128, the bank included, on one thread",
         ["examples", "µs"],
         [[f"{row['examples']:,}", spread(row["microseconds"], ".0f")] for row in result["ordering_step"]],
     )
@@ -48,8 +49,10 @@ def sections() -> list[str]:
     return [
         f"{command('costs')} gives the next four tables.\n",
         markdown(share),
-        "### Size\n\nA step does the same work at any size, but takes somewhat longer on more data, whose state "
-        "is read at random and fits no cache.\n",
+        "That leaves out any slowing of the step itself, as through a colder cache; the times in the tables "
+        "above include it.\n",
+        "### Size\n\nA step does the same work at any size, but takes somewhat longer on more data, whose "
+        "state is read at random and fits no cache.\n",
         markdown(step),
         markdown(size),
         "### Episodes together\n",

@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.formatting import command, markdown, spread, throughput_row
 from benchmarks.page_costs import cohort_table
-from benchmarks.page_ordering import sampler_tables
+from benchmarks.page_methods import sampler_tables
 from ndf.report.tables import Table, comparison_tables
 
 

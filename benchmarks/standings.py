@@ -5,87 +5,85 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import WORK, compared, default_policies, load, policy, record, stage_one_figures
+from benchmarks.common import WORK, compared, load, policy, record, stage_one_figures
 
 PEERS = ["infobatch", "selective-backprop", "self-paced"]
 PAPER_PEERS = ["self-paced", "self-paced:0.25", "randdrop"]
 
 
-def paper_policies(work: str, **options: Any) -> list[Path]:
-    """The paper's setting: its optimiser, the fresh signal, and its reward for `reinforce`."""
-    options |= {"recipe": "paper", "signal": "fresh"}
-    return [
-        policy(work, "es-fresh", **options),
-        policy(work, "reinforce", algorithm="reinforce", reward="speed", **options),
-    ]
-
-
-def table(name: str, work: str, ours: list[Path], peers: list[str], folder: str = "", **options: Any) -> None:
-    result = compared(load(work), [*ours, *peers], WORK / (folder or name), **options)
-    record(name, {**result, "stage_one": [stage_one_figures(path) for path in ours]})
+def table(name: str, work: str, policies: list[Any], **options: Any) -> None:
+    result = compared(load(work), policies, WORK / work, **options)
+    learned = [stage_one_figures(each) for each in policies if isinstance(each, Path)]
+    record(name, {**result, "stage_one": learned})
 
 
 def mnist() -> None:
-    table("mnist", "mnist", default_policies("mnist", 3), PEERS, epochs=2, seeds=5)
+    ours = [
+        policy("mnist", "filter"),
+        policy("mnist", "filter-from-blank", start="blank"),
+        policy("mnist", "reorder", mode="reorder"),
+    ]
+    shipped = ["general", "general-losses", "mnist"]
+    table("mnist", "mnist", [*shipped, *ours, *PEERS], epochs=2, seeds=10, control_limit=8)
+
+
+def mnist_long() -> None:
+    table("mnist-long", "mnist", ["general", "mnist", *PEERS[:2]], epochs=4, seeds=10)
 
 
 def mnist_noisy() -> None:
     # Wrong labels want a lower rate, so the grid is centred lower for every method.
-    run: dict[str, Any] = {"epochs": 2, "lr": 0.075}
-    ours = [policy("mnist-noisy", **run), policy("mnist-noisy", "es-fresh", signal="fresh", **run)]
-    table("mnist-noisy", "mnist-noisy", ours, [*PEERS, "rho-loss"], seeds=5, **run)
+    run: dict[str, Any] = {"epochs": 6, "lr": 0.075}
+    ours = [policy("mnist-noisy", "filter", **run), policy("mnist-noisy", "fresh", signal="fresh", **run)]
+    table(
+        "mnist-noisy", "mnist-noisy", ["general", *ours, *PEERS, "rho-loss"], seeds=5, control_limit=2, **run
+    )
+
+
+def mnist_noisy_long() -> None:
+    """Uniform's best may be a long run at a rate below the other table's grid."""
+    table("mnist-noisy-long", "mnist-noisy", ["general"], epochs=12, lr=0.01875, seeds=5, control_limit=2)
 
 
 def cifar10() -> None:
-    ours = default_policies("cifar10", 1) + default_policies("mnist", 1)
-    table("cifar10", "cifar10", ours, PEERS, epochs=4, control_limit=2)
+    table("cifar10", "cifar10", ["general", "cifar10", "infobatch"], epochs=8, seeds=4, control_limit=2)
 
 
 def cifar10n() -> None:
-    ours = [policy("cifar10n", epochs=2)]
-    table("cifar10n", "cifar10n", ours, [*PEERS, "rho-loss"], epochs=2, control_limit=2)
+    table("cifar10n", "cifar10n", ["general", "infobatch"], epochs=8, control_limit=1)
 
 
 def imdb() -> None:
-    table("imdb", "imdb", default_policies("imdb", 1), PEERS, epochs=2, control_limit=2)
+    table("imdb", "imdb", ["general", "imdb", *PEERS[:2]], epochs=2, seeds=5, control_limit=2)
 
 
-def mnist_order() -> None:
+def paper(work: str, epochs: float) -> None:
+    """The paper's setting: its optimiser, the fresh signal, and its reward for `reinforce`."""
+    options: dict[str, Any] = {"recipe": "paper", "signal": "fresh", "epochs": epochs, "episodes": 48}
     ours = [
-        policy("mnist", "order", mode="order", epochs=2),
-        policy("mnist", "order-from-blank", mode="order", start="blank", epochs=2),
-        policy("mnist", "reorder", mode="reorder", epochs=2),
+        policy(work, "paper-es", **options),
+        policy(work, "paper-reinforce", algorithm="reinforce", reward="speed", **options),
     ]
-    table("mnist-order", "mnist", ours, ["general", "infobatch"], epochs=2, seeds=12)
-
-
-def cifar10_order() -> None:
-    ours = [policy("cifar10", "order", mode="order")]
-    table("cifar10-order", "cifar10", ours, [], folder="cifar10", epochs=8, seeds=5, control_limit=1.5)
+    table(f"{work}-paper", work, ["general", *ours, *PAPER_PEERS], protocol="paper")
 
 
 def mnist_paper() -> None:
-    ours = paper_policies("mnist", epochs=2, episodes=96, subset=12_000)
-    table("mnist-paper", "mnist", ours, PAPER_PEERS, protocol="paper")
+    paper("mnist", 2)
 
 
 def imdb_paper() -> None:
-    ours = paper_policies("imdb", epochs=1, episodes=96, subset=12_000)
-    table("imdb-paper", "imdb", ours, PAPER_PEERS, protocol="paper")
+    paper("imdb", 1)
+
+
+def cifar10_paper() -> None:
+    table("cifar10-paper", "cifar10", ["general"], protocol="paper", learner="resnet32", epochs=16, seeds=1)
 
 
 TABLES: dict[str, Callable[[], None]] = {
     make.__name__.replace("_", "-"): make
     for make in (
-        mnist,
-        mnist_noisy,
-        cifar10,
-        cifar10n,
-        imdb,
-        mnist_order,
-        cifar10_order,
-        mnist_paper,
-        imdb_paper,
+        *(mnist, mnist_long, mnist_noisy, mnist_noisy_long, cifar10, cifar10n, imdb),
+        *(mnist_paper, imdb_paper, cifar10_paper),
     )
 }
 

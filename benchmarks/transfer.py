@@ -1,14 +1,39 @@
-"""The shipped policy against tuned uniform at equal budgets, on data that it was not learned on."""
+"""The shipped policies against tuned uniform at equal budgets, on data that they were not learned on."""
 
-from benchmarks.common import WORK, compared, load, record
+from typing import Any
 
-EPOCHS = {"digits": (10,), "adult": (2, 6), "sms": (3,)}
+from benchmarks.common import WORK, compared, kept, load, record
+
+GENERAL = ["general", "general-losses"]
+SHIPPED = [*GENERAL, "mnist", "cifar10", "imdb"]
+TASKS = [  # data, a short and a long budget, seeds
+    ("fashion", (2, 8), 6),
+    ("digits", (4, 20), 10),
+    ("adult", (2, 12), 6),
+    ("sms", (2, 5), 6),
+]
+
+
+def row(work: str, epochs: float, seeds: int, policies: list[str], **options: Any) -> dict[str, Any]:
+    options = {"control_limit": 3 if work == "fashion" else 1, **options}
+    return {
+        "work": work,
+        **compared(load(work), policies, WORK / work, epochs=epochs, seeds=seeds, **options),
+    }
+
+
+def rows() -> list[dict[str, Any]]:
+    found = []
+    for name, budgets, seeds in TASKS:
+        for work in (name, f"{name}-noisy", *["fashion-imbalanced"] * (name == "fashion")):
+            for epochs in budgets:
+                policies = SHIPPED if (work, epochs) == (name, budgets[0]) else GENERAL
+                found.append(kept(f"transfer-{work}-{epochs}", row, work, epochs, seeds, policies))
+    convnet = kept(
+        "transfer-convnet", lambda: row("fashion", 4, 4, ["general"], learner="convnet", control_limit=2)
+    )
+    return [convnet, *found]
+
 
 if __name__ == "__main__":
-    results = [
-        compared(load(work), ["general"], WORK / work, epochs=epochs, seeds=5, control_limit=1, workers=1)
-        for name, budgets in EPOCHS.items()
-        for work in (name, f"{name}-noisy")
-        for epochs in budgets
-    ]
-    record("transfer", {"comparisons": results})
+    record("transfer", {"comparisons": rows()})

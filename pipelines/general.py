@@ -1,6 +1,7 @@
-"""Learns the shipped `general` policy: one search, whose pairs of episodes take turns on several tasks.
+"""Learns the shipped policies `general` and `general-losses`: `python -m pipelines.general NAME`.
 
-It reads the training splits of MNIST, CIFAR-10 and IMDB and nothing else, so other data sets can test it.
+Each is one search, whose pairs of episodes take turns on the tasks in `pipelines/tasks.py`. It starts from
+curves drawn by hand, after trials on held-out parts of MNIST's and CIFAR-10's training splits.
 """
 
 import sys
@@ -15,43 +16,33 @@ from typing import Any
 import torch
 
 import ndf
-from ndf.data.dataset import Split
 from ndf.search import es
-from ndf.search.episodes import Episode, Rules, Trial, run_episodes
+from ndf.search.episodes import Episode, Trial, run_episodes
 from ndf.selection import features
 from ndf.selection.policy import Policy
 from ndf.selection.policy_file import save_policy
-from ndf.training.setup import make_setup
 from ndf.training.workers import Workers, worker_count
+from pipelines import tasks
 
-EPISODES = 768
-TASKS: list[tuple[str, float, Sequence[int] | None, str, int, int]] = [
-    # data, wrong labels, classes, learner, subset, epochs
-    ("mnist", 0.0, None, "mlp-small", 20_000, 2),
-    ("mnist", 0.0, None, "mlp-small", 20_000, 5),
-    ("mnist", 0.3, None, "mlp-small", 20_000, 3),
-    ("mnist", 0.1, None, "mlp-small", 10_000, 8),
-    # A few classes give a subset as many examples of each as the full data has.
-    ("cifar10", 0.0, (0, 1, 8, 9), "convnet-small", 10_000, 8),
-    ("cifar10", 0.0, (2, 6, 7), "convnet-small", 10_000, 6),
-    ("imdb", 0.0, None, "bag", 16_000, 2),
-    ("mnist", 0.0, (3, 5, 8), "mlp-small", 12_000, 4),
-]
-
-
-def prepared(
-    name: str, noise: float, classes: Sequence[int] | None, learner: str, size: int, epochs: int
-) -> tuple[Split, Rules]:
-    data = ndf.load_data(name, label_noise=noise)
-    train = data.train
-    if classes:
-        train = train.take(torch.isin(train.labels, torch.tensor(classes)).nonzero()[:, 0])
-    setup = make_setup(data, learner=learner, epochs=epochs, device="cpu")
-    return train.sample(size, seed=0), Rules(setup=setup, reward="gain", checks=1, discount=1.0)
+PACE = 0.2
+FLOOR = 0.02  # for a filter that starts from these weights
+SKETCHES = {  # by level, from the hardest examples to the easiest
+    "general": [
+        [0.0, 1.0, 1.0, 0.7, -0.5, -3.0, -5.0],
+        [-2.5, -0.5, 1.0, 1.5, 0.0, -1.5, -3.0],
+        [-7.0, -4.0, -0.5, 2.0, 1.0, -0.5, -2.0],
+        [2.0, 2.0, 2.0, 2.0, 1.5, 0.0, -1.5],
+    ],
+    "general-losses": [[1.0, 0.0, -1.5, -2.5, -3.0], [0.0, 1.0, 0.5, -0.5, -1.0], [0.0, 1.5, 1.5, 1.5, 1.0]],
+}
+RECIPES = {  # features, tasks and episodes
+    "general": (features.ADAPTIVE, tasks.CLASSIFICATION, 1280),
+    "general-losses": (features.SCALE_FREE, tasks.LOSSES_ONLY, 640),
+}
 
 
-def play_one(tasks: Sequence[tuple[Split, Rules]], job: tuple[int, Trial]) -> Episode:
-    subset, rules = tasks[job[0]]
+def play_one(prepared: Sequence[tasks.Prepared], job: tuple[int, Trial]) -> Episode:
+    subset, rules = prepared[job[0]]
     return run_episodes(subset, (rules, [job[1]]))[0]
 
 
@@ -63,10 +54,10 @@ class Mixture:
         self.squares: list[list[float]] = [[] for _ in workers.shared]
 
     def play(self, trials: Sequence[Trial]) -> list[Episode]:
-        tasks = [next(self.turns) for _ in trials[::2]]
-        played = dict(self.workers.finished(play_one, [(tasks[n // 2], t) for n, t in enumerate(trials)]))
+        turns = [next(self.turns) for _ in trials[::2]]
+        played = dict(self.workers.finished(play_one, [(turns[n // 2], t) for n, t in enumerate(trials)]))
         scaled = []
-        for pair, task in enumerate(tasks):
+        for pair, task in enumerate(turns):
             plus, minus = played[2 * pair], played[2 * pair + 1]
             self.squares[task].append((plus.value - minus.value) ** 2)
             scale = max(fmean(self.squares[task][-12:]) ** 0.5, 1e-6)
@@ -75,25 +66,33 @@ class Mixture:
         return scaled
 
 
-def learn(path: Path, episodes: int = EPISODES, workers: int | None = None) -> None:
-    tasks, began = [prepared(*task) for task in TASKS], time.perf_counter()
-    with Workers(worker_count(workers, torch.device("cpu"), 2 * es.PAIRS), tasks) as pool:
+def sketch(name: str) -> Policy:
+    blank = Policy.blank("remembered", RECIPES[name][0], 0, mode="order")
+    curves = torch.tensor(SKETCHES[name]).flatten()
+    return replace(blank, floor=FLOOR, weights=torch.cat([curves, blank.weights[len(curves) :]]))
+
+
+def learn(name: str, path: Path, workers: int | None = None) -> None:
+    _, chosen, episodes = RECIPES[name]
+    prepared, began = [task.prepared() for task in chosen], time.perf_counter()
+    with Workers(worker_count(workers, torch.device("cpu"), 2 * es.PAIRS), prepared) as pool:
         arena: Any = Mixture(pool)
-        start = Policy.blank("remembered", features.PORTABLE, 0, mode="order")
-        _, late_mean = es.search(arena, start, episodes, seed=0, pace=0.6)
+        _, late_mean = es.search(arena, sketch(name), episodes, seed=0, pace=PACE)
     about = {
         "ndf": ndf.__version__,
         "algorithm": "es",
         "episodes": episodes,
-        "tasks": [
-            f"{name} {learner} {epochs} epochs, {noise:.0%} wrong"
-            for name, noise, _, learner, _, epochs in TASKS
-        ],
-        "finding": "Learned across several tasks. Use ndf compare to see whether it helps on yours.",
+        "seconds": round(time.perf_counter() - began),
+        "workers": pool.count,
+        "tasks": [*map(str, chosen)],
+        "finding": "Learned across many tasks. Use ndf compare to see whether it helps on yours.",
     }
+    if name == "general":
+        about["without_logits"] = "general-losses"
     save_policy(replace(late_mean, about=about), path)
-    print(f"\nSaved {path} after {time.perf_counter() - began:.0f} s")
+    print(f"\nSaved {path}")
 
 
 if __name__ == "__main__":
-    learn(Path(sys.argv[1] if sys.argv[1:] else "checkpoints/general.safetensors"))
+    for wanted in sys.argv[1:] or RECIPES:
+        learn(wanted, Path(f"checkpoints/{wanted}.safetensors"))

@@ -4,6 +4,7 @@ import pytest
 
 import ndf
 from ndf import files
+from ndf.selection.methods import find_method
 
 
 @pytest.fixture(autouse=True)
@@ -41,20 +42,23 @@ def test_the_gpu_benchmark_stops_on_time_and_continues_to_every_figure(
     assert (common.WORK / "gpu-small" / "adaptive-sampling" / "draws.png").exists()
 
 
-def test_the_general_recipe_learns_an_ordering_across_tasks(image_folder, text_folder, monkeypatch):
-    from pipelines import general
+@pytest.mark.parametrize("name", ["general", "general-losses"])
+def test_a_general_recipe_moves_its_sketch_on_each_kind_of_task(name, monkeypatch):
+    from pipelines import general, tasks
 
-    load = ndf.load_data
-    monkeypatch.setattr(
-        ndf,
-        "load_data",
-        lambda name, **_: load(text_folder if name == "imdb" else image_folder, label_noise=0.3),
-    )
-    monkeypatch.setattr(
-        general, "TASKS", [(name, 0, None, learner, 100, 2) for name, _, _, learner, _, _ in general.TASKS]
-    )
-    general.learn(Path("p"), episodes=16, workers=1)
-    assert ndf.load_policy("p").mode == "order" and ndf.load_policy("p").weights.any()
+    names, usual, _ = general.RECIPES[name]
+    small = {
+        tasks.Real: tasks.Real(
+            "digits", "mlp-small", 200, 200, 3, wrong=0.3, classes=(3, 8, 9), batch_size=32
+        ),
+        tasks.Clusters: tasks.Clusters(3, 1.0, 400, 3),
+        tasks.Regression: tasks.Regression(0.1, 200, 3),
+    }
+    monkeypatch.setitem(general.RECIPES, name, (names, [small[kind] for kind in {*map(type, usual)}], 16))
+    general.learn(name, Path("p"), workers=1)
+    learned = ndf.load_policy("p")
+    assert learned.shape() == find_method(name).policy.shape()
+    assert not learned.weights.equal(general.sketch(name).weights)
 
 
 def test_the_results_page_is_what_the_result_files_give():

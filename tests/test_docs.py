@@ -25,7 +25,7 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["policies.md", "training.md", "compare.md", "ordering.md"])
+@pytest.mark.parametrize("page", ["policies.md", "training.md", "compare.md", "ordering.md", "shipped.md"])
 def test_the_commands_in_the_docs_run(page):
     (block,) = blocks(page, "sh")
     for line in block.splitlines():

@@ -32,7 +32,7 @@ def test_a_blank_ordering_spreads_its_draws_more_evenly_than_chance():
 def test_a_score_sets_how_often_an_example_returns_and_none_is_lost():
     order = Scripted(ordering(0, 0, 0, 0, 0, -3, -3), EASY_THEN_HARD, steps=3000).order
     times = order[10_000:].bincount(minlength=1000).float()
-    assert math.exp(-3 / 2) < times[:500].mean() / times[500:].mean() < 0.35  # a finite pool softens it
+    assert 2 / (1 + math.exp(3)) < times[:500].mean() / times[500:].mean() < 0.2  # a finite pool softens it
     assert times.min() > 0
 
 

@@ -85,7 +85,7 @@ def test_a_users_own_loss_gets_features_that_fit_any_scale(monkeypatch):
         "ndf.search.learning.try_candidates", lambda _, found, *__: sys.exit(found[0].features)
     )
     for loss, names in (
-        (nn.CrossEntropyLoss(), features.PORTABLE),
+        (nn.CrossEntropyLoss(), features.ADAPTIVE),
         (nn.MultiMarginLoss(reduction="none"), features.SCALE_FREE),
     ):
         with pytest.raises(SystemExit) as stop:

@@ -139,16 +139,18 @@ def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("start", "candidate", "saved"),
+    ("start", "proven", "candidate", "saved"),
     [
-        (0.001, 0.002, "the start"),
-        (-0.001, 0.001, "the start"),
-        (0.0, 0.1, "the search's"),
-        (-0.1, -0.05, "keep-everything"),
-        (-0.1, 0.05, "the search's"),
+        (0.001, True, 0.002, "the start"),
+        (-0.001, True, 0.001, "the start"),
+        (0.001, False, 0.002, "keep-everything"),
+        (0.1, False, 0.1, "the start"),
+        (0.0, True, 0.1, "the search's"),
+        (-0.1, True, -0.05, "keep-everything"),
+        (-0.1, True, 0.05, "the search's"),
     ],
 )
-def test_a_starting_policy_stands_until_it_is_clearly_beaten(digits, start, candidate, saved):
+def test_a_starting_policy_stands_until_it_is_clearly_beaten(digits, start, proven, candidate, saved):
     policies = {blank(): start, blank("remembered"): candidate}
 
     def play(trials):
@@ -161,27 +163,35 @@ def test_a_starting_policy_stands_until_it_is_clearly_beaten(digits, start, cand
 
     rules = Rules(setup=make_setup(digits), reward="gain", checks=1, discount=1)
     first, second = policies
-    winner, trial = try_candidates(SimpleNamespace(play=play, rules=rules), [second], 6, 0, first)
+    winner, trial = try_candidates(SimpleNamespace(play=play, rules=rules), [second], 6, 0, first, proven)
     assert trial["saved"] == saved and winner is {"the start": first, "the search's": second}.get(saved)
 
 
-def test_an_ordering_starts_from_general_unless_told_otherwise(digits, monkeypatch):
+def test_a_search_starts_from_general_unless_told_otherwise(digits, monkeypatch):
     starts, general = [], find_method("general").policy
     monkeypatch.setitem(ALGORITHMS, "es", Algorithm(lambda arena, start, *_: starts.append(start) or [start]))
-    for options in ({"mode": "order"}, {"mode": "order", "start": "blank"}, {}):
-        ndf.train_policy(digits, **QUICK, **options)
-    values = torch.rand(5, 19)
-    torch.testing.assert_close(starts[0].scores(values), general.scores(values[:, :16]))
-    assert not starts[1].weights.any() and not starts[2].weights.any()
+    for options in ({}, {"mode": "order"}, {"signal": "fresh"}, {"start": "blank"}, {"start": drop_easy()}):
+        saved = ndf.train_policy(digits, **QUICK, **options)
+        assert (saved.mode, saved.signal) == (
+            options.get("mode", "filter"),
+            options.get("signal", "remembered"),
+        )
+    width = len(general.weights) - 1
+    values = torch.rand(5, width + 3)
+    for start in starts[:3]:
+        torch.testing.assert_close(
+            start.scores(values[:, : start.layers[0][0]]), general.scores(values[:, :width])
+        )
+    assert not starts[3].weights.any() and starts[4].fingerprint() == drop_easy().fingerprint()
     with pytest.raises(ndf.NdfError, match="does not fit"):
-        ndf.train_policy(digits, start="general")
+        ndf.train_policy(digits, start="general", algorithm="reinforce")
 
 
 def test_a_harmful_candidate_is_never_saved(monkeypatch, tmp_path):
     keeps_the_wrong_labels = by_difficulty(9, 9, -9, -9, -9, -9, -9, signal="fresh")
     monkeypatch.setitem(ALGORITHMS, "es", Algorithm(lambda *_: [keeps_the_wrong_labels], "gain"))
     noisy = ndf.load_data("digits", label_noise=0.3)
-    ndf.train_policy(noisy, out=tmp_path / "p", signal="fresh", **{**QUICK, "subset": 800})
+    ndf.train_policy(noisy, out=tmp_path / "p", signal="fresh", start="blank", **{**QUICK, "subset": 800})
     saved = ndf.load_policy(tmp_path / "p")
     assert saved.keeps_everything and "keeps everything" in saved.about["finding"]
     assert saved.about["trial"]["dev_accuracy"] < saved.about["trial"]["uniform_dev_accuracy"]

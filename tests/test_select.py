@@ -147,7 +147,7 @@ def test_dict_batches_a_collate_function_autocast_accumulation_and_compile(signa
 
 def test_a_policy_of_ranks_takes_losses_on_any_scale():
     blank = Policy.blank("remembered", features.SCALE_FREE, 0)
-    policy = blank.with_weights(torch.cat([torch.tensor([9.0, 9, 0, -9, -9]), blank.weights[5:]]))
+    policy = blank.with_weights(torch.cat([torch.tensor([9.0, 9, 0, -9, -9] * 3), blank.weights[15:]]))
     seen = rows_under(policy, losses := torch.arange(SIZE).float())
     assert (seen[1000:] < SIZE // 3).float().mean() < 0.1
     assert torch.equal(seen, rows_under(policy, 1000 * losses - 1e5))

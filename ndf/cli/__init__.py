@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Nothing here imports torch until a command runs."""
 
+import os
 import signal
 import sys
 import threading
@@ -24,6 +25,9 @@ def _stop(number: int, frame: Any) -> None:
 
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        # Idle threads spin for milliseconds by default, which on a busy machine makes a small step ten times
+        # slower. It is read when torch loads.
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, _stop)
             ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))

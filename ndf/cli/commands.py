@@ -9,9 +9,9 @@ import ndf
 from ndf.cli import options
 
 POLICY_HELP = (
-    "A policy file, the shipped policy general, or a baseline: uniform, sequential, with-replacement, "
-    "randdrop, self-paced, hardest, infobatch, selective-backprop, rho-loss, online-order, "
-    "online-order-featureless."
+    "A policy file; a shipped policy: general, general-losses, mnist, cifar10, imdb; or a baseline: "
+    "uniform, sequential, with-replacement, randdrop, self-paced, hardest, infobatch, selective-backprop, "
+    "rho-loss, online-order, online-order-featureless."
 )
 
 
@@ -48,7 +48,7 @@ def demo(as_json: bool, **settings: Any) -> None:
 @click.option(
     "--start",
     metavar="FILE|NAME",
-    help="A policy to refine, or blank.  [default: general for --mode order]",
+    help="A policy to refine, or blank.  [default: general; blank for reinforce and q-learning]",
 )
 @click.option("--episodes", type=int, help="Search episodes.  [default: by the learner]")
 @click.option(
@@ -93,7 +93,7 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
 
 
 @click.command("apply-policy")
-@click.option("--policy", metavar="FILE|NAME", required=True, help=POLICY_HELP)
+@click.option("--policy", metavar="FILE|NAME", default="general", show_default=True, help=POLICY_HELP)
 @click.option("--out", metavar="DIR", type=Path, required=True, help="The run folder to write.")
 @options.training
 @options.recipe

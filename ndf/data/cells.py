@@ -18,7 +18,6 @@ USUAL_GAPS = ("", "?", "NA", "N/A", "null")
 MOSTLY = 0.9
 SAMPLE = 1000
 EPOCH = datetime(1970, 1, 1)
-SPACE = pa.scalar(" ", pa.large_string())
 
 RESPELLINGS = (("[$€£¥%'’]", ""), (r" (\d{3})", r"\1"), ("−", "-"), (r"^\((.+)\)$|^(.+)-$", r"-\1\2"))
 TIME = r"(?i)(T|,? +)\d\d?:\d\d.*$"

@@ -30,7 +30,7 @@ def _points(value: float, margin: float | None, sign: str = "") -> str:
     return f"{100 * value:{sign}.2f}" + ("" if margin is None else f" ± {100 * margin:.2f}")
 
 
-def _times(row: Row, figure: str, interval: bool = True) -> str:
+def times(row: Row, figure: str, interval: bool = True) -> str:
     speed = row[figure]
     if row["verdict"] == "more accurate":
         return "uniform never gets there"
@@ -77,8 +77,8 @@ _STRICT: list[Column] = [
     _ACCURACY,
     ("against uniform", "gap", lambda r: _points(r["gap"], r["gap_margin"], "+")),
     _TIME,
-    ("speed-up, clock", "speedup_clock", lambda r: _times(r, "speedup_clock")),
-    ("speed-up, examples", "speedup_examples", lambda r: _times(r, "speedup_examples", interval=False)),
+    ("speed-up, clock", "speedup_clock", lambda r: times(r, "speedup_clock")),
+    ("speed-up, examples", "speedup_examples", lambda r: times(r, "speedup_examples", interval=False)),
     *_END,
 ]
 _CONTROL: list[Column] = [("epochs", "epochs", lambda r: f"{r['epochs']:g}"), _RATE, _ACCURACY, _TIME]
@@ -138,7 +138,7 @@ def _reason(row: Row, result: Row) -> str:
             f" Uniform never gets there in up to {result['control'][-1]['epochs']:g} epochs; "
             f"its best is {100 * row['gap_to_best_control']:.2f} points lower."
         )
-    return f" Its speed-up on the clock is {_times(row, 'speedup_clock')}."
+    return f" Its speed-up on the clock is {times(row, 'speedup_clock')}."
 
 
 def verdict(result: Row) -> str:
@@ -163,12 +163,14 @@ def flat_rows(result: Row) -> list[dict[str, Any]]:
 
 
 def keep_table(keeps: Row) -> Table:
+    grids = [keeps[name] for name in ("keep", "keep_if_noisy") if name in keeps]
     return Table(
-        f"{keeps['meaning']}, by difficulty and by progress through the run",
+        f"{keeps['meaning']}, by difficulty and by progress through the run"
+        + "; with clean labels / with many wrong" * (len(grids) > 1),
         ["p(label)", *(f"at {progress:.0%}" for progress in keeps["progress"])],
         [
-            [f"{p:g}", *(f"{chance:.0%}" for chance in row)]
-            for p, row in zip(keeps["label_probability"], keeps["keep"], strict=True)
+            [f"{p:g}", *(" / ".join(map("{:.0%}".format, cell)) for cell in zip(*rows, strict=True))]
+            for p, *rows in zip(keeps["label_probability"], *grids, strict=True)
         ],
     )
 
@@ -201,7 +203,6 @@ def facts(title: str, values: Row) -> Table:
 def policy_facts(metadata: Row) -> Table:
     about = metadata["about"]
     data = about.get("data")
-    shown = {
-        name: value for name, value in about.items() if name not in ("returns", "uniform_returns", "finding")
-    }
+    long = ("returns", "uniform_returns", "finding", "tasks")
+    shown = {name: value for name, value in about.items() if name not in long}
     return facts("Policy", {**metadata, "trained on": data and data_name(data), **shown})

@@ -38,6 +38,7 @@ class Rules:
     checks: int
     discount: float
     target: float = 1.0
+    dev_share: float = DEV_SHARE
 
     def returns(self, accuracies: Sequence[float]) -> list[float]:
         return discounted_returns(REWARDS[self.reward].compute(accuracies, self.target), self.discount)
@@ -73,7 +74,7 @@ def train_size(subset: int) -> int:
 class _Player:
     def __init__(self, subset: Split, rules: Rules, trial: Trial) -> None:
         split = trial.seed if trial.split is None else trial.split
-        train, self.dev = subset.hold_out(len(subset) - train_size(len(subset)), split)
+        train, self.dev = subset.hold_out(round(len(subset) * rules.dev_share), split)
         self.rules, self.early_dev = rules, self.dev.sample(EARLY_DEV, split)
         selector = partial(Method("", trial.policy), watch=self._hear if trial.recorder else None)
         self.training = Training(

@@ -15,32 +15,34 @@ from ndf.selection.policy import Policy
 SIGMA = 1.2
 PAIRS = 8  # an update
 FIRST_STEP, LAST_STEP = 1.6, 0.8
-WARM_PACE = 0.5  # of those steps, from a policy that is already good
+WARM_SIGMA, WARM_PACE = 0.7, 0.4  # from a policy that is already good; the pace is a share of those steps
 
 
 def blur(policy: Policy) -> torch.Tensor:
-    """Moves neighbouring bins together. A filter's sigmoid hides jitter in them; an ordering obeys it."""
+    """Moves neighbouring bins together, so that the search keeps their curve smooth."""
     blocks = []
     for name in policy.features:
-        bins = torch.arange(features.FEATURES[name].width or 1)
-        near = (-((bins - bins[:, None]) ** 2) * (0.7 if features.FEATURES[name].binned else 99.0)).exp()
-        blocks.append(torch.nn.functional.normalize(near, dim=0))
+        feature = features.FEATURES[name]
+        bins = torch.arange(feature.bins)
+        near = (-0.7 * (bins - bins[:, None]) ** 2).exp()
+        blocks += [torch.nn.functional.normalize(near, dim=0)] * ((feature.width or 1) // feature.bins)
     return torch.block_diag(*blocks, torch.ones(1, 1))
 
 
 def search(arena: Arena, policy: Policy, episodes: int, seed: int, pace: float | None = None) -> list[Policy]:
-    pace = pace or (WARM_PACE if policy.weights.any() else 1.0)
+    warm = bool(policy.weights.any())
+    sigma, pace = (WARM_SIGMA, pace or WARM_PACE) if warm else (SIGMA, 1.0)
     random = seeds.generator(seed, "es")
     pairs = range(episodes // 2)
     path = [policy.weights]
     for first in pairs[::PAIRS]:
         theta, batch = path[-1], pairs[first : first + PAIRS]
         epsilon = torch.randn(len(batch), len(theta), generator=random)
-        if policy.mode != "filter":
+        if warm or policy.mode != "filter":
             epsilon = epsilon @ blur(policy)
         played = arena.play(
             [
-                Trial(policy.with_weights(theta + sign * SIGMA * noise), seeds.derive(seed, "episode", pair))
+                Trial(policy.with_weights(theta + sign * sigma * noise), seeds.derive(seed, "episode", pair))
                 for pair, noise in zip(batch, epsilon, strict=True)
                 for sign in (1, -1)
             ]

@@ -12,7 +12,7 @@ from ndf.search.algorithms import ALGORITHMS
 from ndf.search.arena import Arena
 from ndf.search.episodes import Trial
 from ndf.search.rewards import REWARDS
-from ndf.search.start import first_policy
+from ndf.search.start import converted, first_policy
 from ndf.search.trial import finding, try_candidates
 from ndf.selection.policy import Policy
 from ndf.training.setup import Setup
@@ -42,7 +42,10 @@ def learn(
             arena, first_policy(start, real, mode, signal), episodes, seed
         )
         final = replace(arena, rules=replace(arena.rules, setup=real), played=[])
-        winner, trial = try_candidates(final, candidates, pairs, seed, start)
+        begun = start and converted(start, mode, signal)
+        # What is known of the start is known only under its own signal, and not as a pure reordering.
+        proven = bool(start and start.signal == signal and mode != "reorder")
+        winner, trial = try_candidates(final, candidates, pairs, seed, begun, proven)
         if all(episode.diverged for episode in final.played):
             raise Diverged(
                 f"{real.learner.name} diverged in every episode; try an --lr below {real.recipe.lr:g}"

@@ -70,7 +70,7 @@ def train_policy(
     log_to_tensorboard: bool = False,
     progress: Progress = SILENT,
 ) -> Policy:
-    """Return the learned policy, or keep-everything if nothing beat it; `policy.about` says which.
+    """Return the learned policy, or else its start or keep-everything; `policy.about` says which.
 
     Call it as `train_policy(data)` for one of our learners, or as `train_policy(make_model, dataset)`
     for your own. The learner's options describe the stage-two run that the policy is for.
@@ -119,7 +119,7 @@ def train_policy(
         )
     setup = real.proxy(train_size(size)) if proxy and real.learner.proxy else real
     rules = Rules(setup=setup, reward=reward, checks=checks or REWARDS[reward].checks, discount=discount)
-    begun = find_start(start, real, mode, signal, algorithm)
+    begun = find_start(start, real, algorithm)
     settings = {
         "data": problem.about,
         "data_fingerprint": problem.sample.fingerprint(),
@@ -131,7 +131,7 @@ def train_policy(
         "start": begun and begun.name,
         "start_fingerprint": begun and begun.identity(),
         "episode_learner": setup.learner.name,
-        "episodes_asked": episodes or real.learner.episodes,
+        "episodes_asked": episodes or real.learner.episodes // (2 if begun else 1),
         "subset": size,
         "reward": reward,
         "target_asked": target,

@@ -7,52 +7,40 @@ import torch
 
 from ndf.errors import NdfError
 from ndf.selection import features
-from ndf.selection.methods import Method, find_method
-from ndf.selection.policy import Policy
+from ndf.selection.methods import DEFAULT, Method, find_method
+from ndf.selection.policy import FLOORS, Policy
 from ndf.training.setup import Setup
 
-BLANK, SHIPPED = "blank", "general"
+BLANK = "blank"
 COLD = ("reinforce", "q-learning")  # one has the paper's own network, and the other learns values
 
 
-def find_start(
-    spec: str | Path | Policy | None, real: Setup, mode: str, signal: str, algorithm: str
-) -> Method | None:
-    """By default the shipped policy, wherever it is of the kind that is wanted."""
-
-    def fits(policy: Policy | None) -> bool:
-        wanted = blank(real, mode, signal).features
-        return bool(
-            policy
-            and (policy.mode, policy.signal, policy.hidden) == (mode, signal, ())
-            and policy.features == wanted[: len(policy.features)]
-            and algorithm not in COLD
+def find_start(spec: str | Path | Policy | None, real: Setup, algorithm: str) -> Method | None:
+    if spec == BLANK or (spec is None and algorithm in COLD):
+        return None
+    method = find_method(spec or DEFAULT)
+    if real.learner.gives_losses:
+        method = method.without_logits or method
+    if algorithm in COLD or not method.learned or method.learned.hidden or method.learned.classes:
+        raise NdfError(
+            f"--start {method.name} does not fit: it must be a linear policy that does not keep everything, "
+            f"and {' and '.join(COLD)} take none"
         )
-
-    if spec == BLANK:
-        return None
-    method = find_method(spec or SHIPPED)
-    if fits(method.learned):
-        return method
-    if spec is None:
-        return None
-    raise NdfError(
-        f"--start {method.name} does not fit: it needs this search's mode, signal and features, "
-        f"and {' and '.join(COLD)} take none"
-    )
+    return method
 
 
-def blank(real: Setup, mode: str, signal: str) -> Policy:
-    names: tuple[str, ...] = features.SCALE_FREE if real.learner.gives_losses else features.PORTABLE
-    if mode != "filter" and real.learner.reads != "own":  # a user's examples have no feature bank
-        names += ("history",)
-    return Policy.blank(signal, names, real.task.classes, mode=mode)
+def converted(start: Policy, mode: str, signal: str) -> Policy:
+    """The same weights mean about the same rates in every mode, and under either signal."""
+    floor = start.floor if signal == start.signal else FLOORS[signal]
+    return replace(start, mode=mode, signal=signal, floor=floor)
 
 
 def first_policy(start: Policy | None, real: Setup, mode: str, signal: str) -> Policy:
-    """`start`, with zero weights for the features that it lacks."""
-    policy = blank(real, mode, signal)
-    if start is None:
+    """`start`, or a blank policy. An ordering gains the history features, with zero weights."""
+    names = features.SCALE_FREE if real.learner.gives_losses else features.PORTABLE
+    policy = converted(start or Policy.blank(signal, names, real.task.classes), mode, signal)
+    if mode == "filter" or "history" in policy.features or real.learner.reads == "own":  # it has no bank
         return policy
-    missing = policy.weights[len(start.weights) :]
-    return replace(policy, weights=torch.cat([start.weights[:-1], missing, start.weights[-1:]]))
+    zeros = torch.zeros(features.width(["history"], 0))
+    weights = torch.cat([policy.weights[:-1], zeros, policy.weights[-1:]])
+    return replace(policy, features=(*policy.features, "history"), weights=weights)

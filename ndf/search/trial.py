@@ -22,12 +22,17 @@ def _gain(episode: Episode, other: Episode) -> float:
 
 
 def try_candidates(
-    arena: Arena, candidates: Sequence[Policy], pairs: int, seed: int, start: Policy | None = None
+    arena: Arena,
+    candidates: Sequence[Policy],
+    pairs: int,
+    seed: int,
+    start: Policy | None = None,
+    proven: bool = True,
 ) -> tuple[Policy | None, dict[str, Any]]:
     """What to save (None keeps everything), judged on seeds that the search never saw, and the figures.
 
-    A candidate must clearly beat the incumbent. That is keep-everything, or else the policy that the search
-    started from, which has evidence of its own and stands unless it is clearly worse than keep-everything.
+    A candidate must clearly beat the incumbent. That is the policy that the search started from if it is
+    clearly better than keep-everything or, being `proven` elsewhere, not clearly worse.
     """
     policies = [None, *candidates, *([start] if start else [])]
     trial_seeds = [seeds.derive(seed, "trial", pair) for pair in range(pairs)]
@@ -43,7 +48,8 @@ def try_candidates(
         gain, margin = lead(arm, other)
         return gain - margin
 
-    incumbent = len(arms) - 1 if start and least_lead(0, -1) <= 0 else 0
+    stands = start and (least_lead(0, -1) <= 0 if proven else least_lead(-1, 0) > 0)
+    incumbent = len(arms) - 1 if stands else 0
     best = max(range(1, len(candidates) + 1), key=lambda arm: least_lead(arm, incumbent))
     saved = best if least_lead(best, incumbent) > 0 else incumbent
     shown, rules = saved or best, arena.rules

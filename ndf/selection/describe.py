@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from ndf.selection import features
-from ndf.selection.order import relative_rates
 from ndf.selection.policy import Policy
 
 PHASES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -19,7 +18,19 @@ MEANINGS = {
 
 
 def keep_table(policy: Policy) -> dict[str, Any]:
-    """The keep probability by the label's probability (rows) and the run's progress (columns).
+    table = {
+        "meaning": MEANINGS[policy.mode],
+        "label_probability": list(features.DIFFICULTY_CENTRES),
+        "progress": list(PHASES),
+        "keep": _chances(policy, 0),
+    }
+    if any(features.FEATURES[name].adaptive for name in policy.features):
+        table["keep_if_noisy"] = _chances(policy, -1)
+    return table
+
+
+def _chances(policy: Policy, level: int) -> list[list[float]]:
+    """By the label's probability (rows) and the run's progress (columns), at one `level` of noise.
 
     It is for an example seen once, half an epoch ago, by a middling learner; other classes share the
     remaining probability evenly, and the result is averaged over labels. To a policy that reads ranks, the
@@ -41,6 +52,11 @@ def keep_table(policy: Policy) -> dict[str, Any]:
             age=torch.full_like(p, 0.5),
             visits=torch.ones_like(p),
             lengths=torch.full_like(p, 0.5) if policy.about.get("reads") == "text" else None,
+            leads=p.logit(),
+            noise=torch.tensor(features.NOISE_CENTRES[level]),
+            error=torch.tensor(features.NOISE_CENTRES[level]),
+            residual=torch.tensor(features.RESIDUAL_CENTRES[level]),
+            epochs=1.0,
             progress=progress,
             classes=classes,
             batch_size=len(levels),
@@ -51,10 +67,6 @@ def keep_table(policy: Policy) -> dict[str, Any]:
         if policy.mode == "filter" or policy.keeps_everything:
             columns.append(policy.chances(values).view(tried, -1).mean(0))
         else:
-            columns.append(relative_rates(policy.scores(values).view(tried, -1).mean(0)))
-    return {
-        "meaning": MEANINGS[policy.mode],
-        "label_probability": list(features.DIFFICULTY_CENTRES),
-        "progress": list(PHASES),
-        "keep": torch.stack(columns, 1).tolist(),
-    }
+            rates = torch.nn.functional.logsigmoid(policy.scores(values).view(tried, -1).mean(0))
+            columns.append((rates - rates.max()).exp())
+    return torch.stack(columns, 1).tolist()

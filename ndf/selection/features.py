@@ -3,15 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from ndf.selection.bins import LEAD_CENTRES, soft_bins
 from ndf.selection.history import ECHOES
 from ndf.selection.sieve import ranks
 
 DIFFICULTY_CENTRES = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995)  # probabilities of the label
+NOISE_CENTRES = (0.004, 0.025, 0.1)
+WEAKNESS_CENTRES = (0.25, 0.45)  # the error that wrong labels do not explain
+RESIDUAL_CENTRES = (0.08, 0.25, 0.6)
 RANK_CENTRES = 5
 LOSS_CAP = 10.0
 
@@ -27,6 +31,11 @@ class State:
     classes: int
     batch_size: int
     mean_loss: Tensor
+    epochs: float = 0.0  # trained so far
+    leads: Tensor | None = None
+    noise: Tensor | None = None  # see `Climate`
+    error: Tensor | None = None
+    residual: Tensor | None = None
     labels: Tensor | None = None
     logits: Tensor | None = None
     lengths: Tensor | None = None
@@ -35,11 +44,12 @@ class State:
 
     @cached_property
     def difficulty(self) -> Tensor:
-        """Soft bins of logit(p of the label): linear interpolation between the two nearest centres."""
-        centres, below, above = _bins(self.loss.device)
-        logit = -torch.expm1(self.loss).log_()
-        offset = logit.clamp_(centres[0], centres[-1]) - centres[:, None]  # [bins, n]
-        return torch.minimum(offset * below, offset * above).add_(1).clamp_(min=0)
+        return soft_bins(-torch.expm1(self.loss).log_(), DIFFICULTY_CENTRES, torch.logit)
+
+    @cached_property
+    def lead(self) -> Tensor:
+        assert self.leads is not None
+        return soft_bins(self.leads, LEAD_CENTRES)
 
     @cached_property
     def rank(self) -> Tensor:
@@ -59,12 +69,17 @@ class State:
         return torch.zeros_like(self.loss) + value
 
 
-@cache
-def _bins(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The bins' centres, and the slopes of each bin's two sides."""
-    centres = torch.tensor(DIFFICULTY_CENTRES, device=device).logit()
-    slopes = 1 / centres.diff()
-    return centres, torch.cat([slopes[:1], slopes])[:, None], -torch.cat([slopes, slopes[-1:]])[:, None]
+def _lead_by_climate(state: State) -> Tensor:
+    """A copy of the bins for each level of noise, and one for a learner too weak to judge labels."""
+    assert state.noise is not None and state.error is not None
+    able, weak = soft_bins((state.error - state.noise)[None], WEAKNESS_CENTRES)
+    levels = able * soft_bins(state.noise.log()[None], NOISE_CENTRES, torch.log)
+    return torch.cat([levels, weak[None]])[:, None] * state.lead
+
+
+def _rank_by_residual(state: State) -> Tensor:
+    assert state.residual is not None
+    return soft_bins(state.residual.log()[None], RESIDUAL_CENTRES, torch.log)[:, None] * state.rank
 
 
 def _label(state: State) -> Tensor:
@@ -91,18 +106,20 @@ class Feature:
     compute: Callable[[State], Tensor]  # [n], or [width, n]: rows vectorise better than columns
     width: int | None = 1  # None: one value for each class
     reads_classes: bool = False  # needs the labels or the logits, not just the loss
-    binned: bool = False  # its values are neighbours on one scale
+    bins: int = 1  # its values come in runs of this many, which are neighbours on one scale
+    adaptive: bool = False  # needs the leads or the climate
 
 
 FEATURES = {
-    "difficulty": Feature(lambda s: s.difficulty, len(DIFFICULTY_CENTRES), binned=True),
-    "difficulty_by_phase": Feature(
-        lambda s: s.difficulty * (2 * s.progress - 1), len(DIFFICULTY_CENTRES), binned=True
-    ),
+    "difficulty": Feature(lambda s: s.difficulty, 7, bins=7),
+    "difficulty_by_phase": Feature(lambda s: s.difficulty * (2 * s.progress - 1), 7, bins=7),
+    "lead_by_climate": Feature(_lead_by_climate, 28, bins=7, adaptive=True),
+    "lead_by_phase": Feature(lambda s: s.lead * (2 * s.progress - 1), 7, bins=7, adaptive=True),
     "age": Feature(lambda s: s.age.clamp(max=2)),
     "visits": Feature(lambda s: s.visits.clamp(min=1).log()),
-    "rank": Feature(lambda s: s.rank, RANK_CENTRES, binned=True),
-    "rank_by_phase": Feature(lambda s: s.rank * (2 * s.progress - 1), RANK_CENTRES, binned=True),
+    "exposure": Feature(lambda s: ((s.visits + 1) / (s.epochs + 1)).log_()),
+    "rank_by_residual": Feature(_rank_by_residual, 15, bins=5, adaptive=True),
+    "rank_by_phase": Feature(lambda s: s.rank * (2 * s.progress - 1), 5, bins=5),
     "history": Feature(_history, ECHOES),
     # The paper's three groups. Data:
     "label": Feature(_label, None, reads_classes=True),
@@ -119,7 +136,13 @@ FEATURES = {
 }
 
 PORTABLE = ("difficulty", "difficulty_by_phase", "age", "visits")
-SCALE_FREE = ("rank", "rank_by_phase", "age", "visits")  # for losses that are not a cross-entropy
+ADAPTIVE = ("lead_by_climate", "lead_by_phase", "age", "exposure")
+SCALE_FREE = (
+    "rank_by_residual",
+    "rank_by_phase",
+    "age",
+    "exposure",
+)  # for losses that are not a cross-entropy
 PAPER = (
     *("label", "length"),
     *("progress", "mean_loss", "dev_accuracy"),

@@ -3,20 +3,30 @@
 import torch
 from torch import Tensor
 
+from ndf.selection.climate import Climate
 from ndf.selection.selector import Context
 from ndf.selection.stateful import Stateful
+
+MOST_LEAD = 20.0
+
+
+def lead(loss: Tensor, rival_loss: Tensor) -> Tensor:
+    """The label's logit less the best other one."""
+    return (rival_loss - loss).clamp_(-MOST_LEAD, MOST_LEAD)
 
 
 class Memory(Stateful):
     """Steps only append to a list; `settle` folds them in, many at a time, just before a scan."""
 
-    def __init__(self, context: Context, with_logits: bool = False) -> None:
+    def __init__(self, context: Context, with_logits: bool = False, with_leads: bool = False) -> None:
         self.context = context
         size, device = context.size, context.device
         self.loss = torch.full((size,), torch.nan, device=device)  # NaN until first trained on
         self.step = torch.zeros(size, dtype=torch.int32, device=device)
         self.visits = torch.zeros(size, dtype=torch.int32, device=device)
         self.logits = torch.zeros(size, context.classes, device=device) if with_logits else None
+        self.lead = self.loss.clone() if with_leads else None  # each visit halves the earlier ones' weight
+        self.climate = Climate(context)
         self.total_loss = torch.zeros((), device=device)
         self.trained = 0
         self._pending: list[tuple[int, Tensor, Tensor]] = []
@@ -31,13 +41,22 @@ class Memory(Stateful):
         steps, batches, outputs = zip(*self._pending, strict=True)
         self._pending = []
         indices = torch.cat(batches)
-        loss = self.context.losses(indices, torch.cat(outputs))
+        now, size = (steps[0] + steps[-1]) // 2, len(batches[0])  # near enough for an age in epochs
+        if self.lead is None:
+            loss = self.context.losses(indices, torch.cat(outputs))
+        else:
+            loss, rival_loss = self.context.both_losses(indices, torch.cat(outputs))
+            new, old = lead(loss, rival_loss), self.lead.index_select(0, indices)
+            leads = torch.where(old.isnan(), new, (old + new) / 2)
+            for batch, part in zip(batches, leads.split(size), strict=True):
+                self.lead.index_copy_(0, batch, part)
+            self.climate.add(loss, rival_loss, leads)
         self.total_loss += loss.sum()
         self.trained += len(indices)
         self.visits.index_add_(0, indices, torch.ones_like(indices, dtype=torch.int32))
-        self.step.index_fill_(0, indices, (steps[0] + steps[-1]) // 2)  # near enough for an age in epochs
+        self.step.index_fill_(0, indices, now)
         # Batch by batch: one scatter with a repeated index would have no defined winner.
-        for batch, batch_loss, output in zip(batches, loss.split(len(batches[0])), outputs, strict=True):
+        for batch, batch_loss, output in zip(batches, loss.split(size), outputs, strict=True):
             self.loss.index_copy_(0, batch, batch_loss)
             if self.logits is not None:
                 self.logits.index_copy_(0, batch, output)

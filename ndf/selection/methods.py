@@ -24,6 +24,7 @@ from ndf.selection.policy_file import load_policy
 from ndf.selection.selector import Context, Selector
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
+DEFAULT = "general"
 DEV_FOR_FEATURES = 500
 ONLINE_DEV, ONLINE_DEV_SHARE = 6400, 0.128  # the paper's, of CIFAR-10
 
@@ -94,6 +95,12 @@ class Method:
         """The policy, unless it keeps everything: that one runs as plain training, at no cost."""
         return None if self.policy is None or self.policy.keeps_everything else self.policy
 
+    @property
+    def without_logits(self) -> "Method | None":
+        """The shipped policy that stands in for this one where there are only losses."""
+        path = self.policy and shipped().get(str(self.policy.about.get("without_logits")))
+        return find_method(path) if path else None
+
     def dev_size(self, size: int) -> int:
         """How many of `size` training examples it needs held out."""
         if self.learned and "dev_accuracy" in self.learned.features:
@@ -123,6 +130,10 @@ class Method:
 UNIFORM = Method("uniform")
 
 
+def shipped() -> dict[str, Path]:
+    return dict(sorted((file.stem, file) for file in PRETRAINED.glob("*.safetensors")))
+
+
 def find_method(spec: str | Path | Policy) -> Method:
     """A baseline's NAME or NAME:SHARE, a policy file, or a shipped policy. A `Path` is always a file."""
     if isinstance(spec, Policy):
@@ -131,13 +142,12 @@ def find_method(spec: str | Path | Policy) -> Method:
     if isinstance(spec, str) and name in BASELINES:
         return Method(spec.lower(), baseline=name, settings=(_share(name, setting),) if setting else ())
     path = Path(spec).expanduser()
-    shipped = {file.stem: file for file in sorted(PRETRAINED.glob("*.safetensors"))}
-    if isinstance(spec, str) and spec.lower() in shipped and not path.is_file():
-        path = shipped[spec.lower()]
+    if isinstance(spec, str) and not path.is_file():
+        path = shipped().get(spec.lower(), path)
     if not path.exists():
         raise NdfError(
             f"{spec} is neither a policy file nor a baseline ({', '.join(BASELINES)}) "
-            f"nor a shipped policy ({', '.join(shipped)})"
+            f"nor a shipped policy ({', '.join(shipped())})"
         )
     return Method(path.name.removesuffix(".safetensors"), load_policy(path))
 

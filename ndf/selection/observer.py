@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ndf.selection import features
 from ndf.selection.history import History
-from ndf.selection.memory import Memory
+from ndf.selection.memory import Memory, lead
 from ndf.selection.policy import Policy
 from ndf.selection.selector import Context
 from ndf.selection.stateful import Stateful
@@ -49,32 +49,44 @@ class Observer(Stateful):
         policy.require_fit(context.classes)
         self.context, self.policy = context, policy.with_weights(policy.weights.to(context.device))
         self.fresh, self.reads_classes = policy.signal == "fresh", reads_classes(policy)
-        self.memory = Memory(context, with_logits=self.reads_classes and not self.fresh)
+        self.adaptive = any(features.FEATURES[name].adaptive for name in policy.features)
+        self.memory = Memory(context, self.reads_classes and not self.fresh, self.adaptive)
         self.history = None
         if "history" in policy.features and context.bank:
             self.history = History(context, context.bank(False))
         self.dev_accuracy, self.dev_checks = 0.0, 0
 
+    def settle(self) -> None:
+        if (settled := self.memory.settle()) and self.history:
+            self.history.add(*settled)
+
     def state(self, step: int, indices: Tensor) -> features.State:
         context, memory, names = self.context, self.memory, self.policy.features
-        settled, progress = memory.settle(), step / context.steps
-        if settled and self.history:
-            self.history.add(*settled)
+        progress = step / context.steps
+        self.settle()
         of_candidates = partial(torch.index_select, dim=0, index=indices)  # far quicker than `[indices]`
         logits: Tensor | None
         if self.fresh:
             logits = context.score(indices)
             loss = context.losses(indices, logits)
+            leads = lead(*context.both_losses(indices, logits)) if self.adaptive else None
         else:
             logits = None if memory.logits is None else of_candidates(memory.logits)
             loss = of_candidates(memory.loss)
+            leads = None if memory.lead is None else of_candidates(memory.lead)
         if "dev_accuracy" in names and self.dev_checks < int(progress * DEV_CHECKS):
             assert context.dev_accuracy
             self.dev_accuracy = max(self.dev_accuracy, context.dev_accuracy())
             self.dev_checks = int(progress * DEV_CHECKS)
+        judged = memory.lead if "lead_by_climate" in names else None
         return features.State(
             loss=loss,
             logits=logits,
+            leads=leads,
+            noise=None if judged is None else memory.climate.noise(judged),
+            error=None if judged is None else memory.climate.error(judged),
+            residual=memory.climate.residual(memory.loss) if "rank_by_residual" in names else None,
+            epochs=step * context.batch_size / context.size,
             labels=of_candidates(context.labels) if self.reads_classes else None,
             age=(step - of_candidates(memory.step)) * (context.batch_size / context.size),
             visits=of_candidates(memory.visits),

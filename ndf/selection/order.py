@@ -1,7 +1,7 @@
 """Learned ordering: a policy scores a bounded pool of candidates, and the best are trained on next.
 
-An example's claim grows with the time that it has waited, so a blank policy is close to plain shuffling,
-and a score sets how soon an example returns. That is spaced repetition, where a filter tosses coins.
+An example's claim is its rate, the sigmoid of its score, times how long it has waited. So it returns about as
+often as under a filter with the same weights, but evenly spaced, where the filter tosses coins.
 """
 
 import torch
@@ -11,16 +11,11 @@ from ndf import seeds
 from ndf.selection import features
 from ndf.selection.ledger import Ledger
 from ndf.selection.observer import LEAST_SCANS, MAX_SCAN, Decisions, Observer, Watch
-from ndf.selection.policy import SHARPNESS, Policy
+from ndf.selection.policy import PATIENCE, Policy
 from ndf.selection.selector import Batch, Context, Selector, Stream
 
-POOL = {"remembered": 6, "fresh": 3}  # candidates for each example drawn
-PATIENCE = 4.0  # the weight of log(epochs waited)
-
-
-def relative_rates(scores: Tensor) -> Tensor:
-    """Of being drawn, beside the highest: an example returns once its wait makes up for its score."""
-    return ((scores - scores.max()) * SHARPNESS / PATIENCE).exp()
+POOL = {"remembered": 8, "fresh": 3}  # candidates for each example drawn
+LEAST_RATE = 1e-6
 
 
 class Order(Selector):
@@ -40,6 +35,7 @@ class Order(Selector):
         most = min(context.size // 2, MAX_SCAN) // (POOL[policy.signal] * context.batch_size)
         batches = 1 if self.observer.fresh else max(1, min(most, context.steps // LEAST_SCANS))
         self.draw_size = batches * context.batch_size
+        self.unseen_left = 0 if self.observer.fresh else context.size
         if context.keep_ledger:
             self.ledger = Ledger(context.size, context.device)
 
@@ -49,9 +45,20 @@ class Order(Selector):
     def batch(self, step: int) -> Batch:
         size = self.context.batch_size
         while len(self.queue) < size:
-            self.queue = torch.cat([self.queue, self.draw(step)])
+            self.queue = torch.cat([self.queue, self.unseen(step) if self.unseen_left else self.draw(step)])
         taken, self.queue = self.queue[:size], self.queue[size:]
         return Batch(taken)
+
+    def unseen(self, step: int) -> Tensor:
+        """There is nothing to remember in the first pass, so it is a plain shuffle."""
+        self.observer.settle()
+        drawn = self.stream.up_to(self.draw_size)
+        self.unseen_left -= len(drawn)
+        self.drawn_at.index_fill_(0, drawn, step)
+        if self.ledger:
+            loss = self.observer.memory.loss.index_select(0, drawn)
+            self.ledger.record(drawn, loss, loss.isnan(), len(drawn), step / self.context.steps, 1)
+        return drawn
 
     def pool(self) -> Tensor:
         """Distinct candidates. A pure reordering keeps the undrawn ones waiting until their pass is done."""
@@ -65,22 +72,16 @@ class Order(Selector):
             return self.waiting
         return torch.cat([self.waiting, stream.up_to(wanted - len(self.waiting))])
 
-    def protected(self, indices: Tensor, scores: Tensor) -> Tensor:
-        """The average that a rare class is owed is one of rates, not of scores."""
-        rates = relative_rates(scores)
-        raised = self.observer.protected(indices, rates)
-        return torch.where(raised > rates, scores.max() + raised.log() * PATIENCE / SHARPNESS, scores)
-
     def draw(self, step: int) -> Tensor:
         context, policy, indices = self.context, self.observer.policy, self.pool()
         state = self.observer.state(step, indices)
         values, unseen = features.compute(policy.features, state), state.loss.isnan()
-        scores = policy.scores(values).masked_fill_(unseen, 0.0).nan_to_num_(0.0, 0.0, 0.0)
-        given = self.protected(indices, scores) if context.rare else scores
+        rates = policy.scores(values).sigmoid_().masked_fill_(unseen, 1.0).nan_to_num_(1.0).clamp_(LEAST_RATE)
+        given = self.observer.protected(indices, rates)
         waited = (step + 1 - self.drawn_at.index_select(0, indices)) / self.epoch
         urgency = PATIENCE * waited.log()
         noise = torch.rand(len(indices), generator=self.random, device=context.device).logit_(1e-7)
-        claims = SHARPNESS * given + urgency + noise
+        claims = PATIENCE * given.log() + urgency + noise
         if len(self.queue):  # the end of the last pass shares its batch with the start of this one
             claims.masked_fill_(torch.isin(indices, self.queue), -torch.inf)
         count = min(self.draw_size - len(self.queue), len(indices))
@@ -94,7 +95,7 @@ class Order(Selector):
             self.ledger.record(indices, state.loss, keep, count, step / context.steps, self.stream.passes)
         if self.watch:  # under logistic noise, beating the weakest winner is a coin toss like the filter's
             decisions = Decisions(step, indices, values, keep, urgency - best.min())
-            self.watch(decisions.take(~unseen & (given == scores)))
+            self.watch(decisions.take(~unseen & (given == rates)))
         if policy.mode == "reorder":
             return drawn
         return drawn[torch.randperm(count, generator=self.random, device=context.device)]

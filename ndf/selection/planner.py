@@ -8,6 +8,7 @@ from torch import Tensor
 from ndf import seeds
 from ndf.ranks import Ranks
 from ndf.selection.methods import Method
+from ndf.selection.order import Order
 from ndf.selection.outcomes import NO_LABEL
 from ndf.selection.selector import Batch, Context, rare_classes
 from ndf.selection.stateful import Stateful
@@ -20,7 +21,7 @@ class Planner(Stateful):
     from the outcomes before step t − `lag`, rounded down to a block. Every rank holds the same planner.
     """
 
-    constants = ("ranks", "lag", "scorer", "context")
+    constants = ("ranks", "lag", "scorer", "context", "policies")
 
     def __init__(
         self,
@@ -43,8 +44,11 @@ class Planner(Stateful):
             seed=seed,
             score=self._score,
             rare=self._rare,
+            reduced=True,
         )
         self.selector = method(self.context)
+        stand_in = method.without_logits  # it serves until a label is heard
+        self.policies = [each.policy for each in (stand_in, method) if stand_in and each and each.policy]
         self.heard = self.observed = self.scans = 0
         self.chosen: list[Batch] = []  # from step `heard` on
         self.outcomes: list[Tensor] = []  # likewise
@@ -54,6 +58,8 @@ class Planner(Stateful):
         while (next_step := self.heard + len(self.chosen)) <= step:
             block = max(1, min(MOST_HELD, self.context.size // (16 * self.context.batch_size)))
             self._tell(min((next_step - self.lag) // block * block, self.observed) - self.heard)
+            if self.policies and isinstance(self.selector, Order):
+                self.selector.observer.policy = self.policies[bool(self.class_counts.any())]
             indices, weights = self.selector.batch(next_step)
             self.chosen.append(Batch(indices.clone(), weights))  # a view would hold on to its whole pass
         indices, weights = self.chosen[step - self.heard]
@@ -69,8 +75,8 @@ class Planner(Stateful):
         indices = torch.stack([batch[0] for batch in self.chosen[:count]])
         outcomes = torch.stack([outcome.cpu() for outcome in self.outcomes[:count]])
         del self.chosen[:count], self.outcomes[:count]
-        self._note_labels(indices.flatten(), outcomes[..., 1].flatten())
-        for rows, losses in zip(indices, outcomes[..., 0], strict=True):
+        self._note_labels(indices.flatten(), outcomes[..., 2].flatten())
+        for rows, losses in zip(indices, outcomes[..., :2], strict=True):
             self.selector.observe(self.heard, rows, losses)
             self.heard += 1
 
@@ -79,8 +85,8 @@ class Planner(Stateful):
         self.scans += 1
         seed = seeds.derive(self.context.seed, "scan", self.scans, self.ranks.rank)
         outcomes = self.ranks.gather(self.scorer(self.ranks.share(indices), seed), len(indices)).cpu()
-        self._note_labels(indices, outcomes[:, 1])
-        return outcomes[:, 0]
+        self._note_labels(indices, outcomes[:, 2])
+        return outcomes[:, :2]
 
     def _note_labels(self, indices: Tensor, labels: Tensor) -> None:
         new = (self.labels.index_select(0, indices) == NO_LABEL) & (labels >= 0)

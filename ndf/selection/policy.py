@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from ndf import files
 from ndf.errors import NdfError
@@ -13,7 +14,7 @@ from ndf.selection import features
 
 FLOORS = {"remembered": 0.05, "fresh": 0.1}  # by signal; a fresh candidate costs a forward pass
 MIN_FLOOR = 0.01
-SHARPNESS = 2.0  # of an ordering's scores, against the noise of a draw
+PATIENCE = 4.0  # the weight of an ordering's log rates and log waits, against the noise of a draw
 MODES = {"filter": "a filter", "order": "an ordering", "reorder": "a pure reordering"}
 
 
@@ -82,7 +83,8 @@ class Policy:
 
     def logits(self, values: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
         """Log odds of being trained on. An ordering's candidates compete, and `offsets` is their handicap."""
-        return self.scores(values) if self.mode == "filter" else SHARPNESS * self.scores(values) + offsets
+        scores = self.scores(values)
+        return scores if self.mode == "filter" else PATIENCE * logsigmoid(scores) + offsets
 
     def chances(self, values: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
         chances = self.logits(values, offsets).sigmoid()

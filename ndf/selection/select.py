@@ -12,7 +12,7 @@ from ndf import checkpoints, seeds
 from ndf.errors import NdfError
 from ndf.ranks import Ranks
 from ndf.selection import batches
-from ndf.selection.methods import BASELINES, Method, find_method
+from ndf.selection.methods import BASELINES, DEFAULT, Method, find_method
 from ndf.selection.outcomes import per_example
 from ndf.selection.planner import Planner
 from ndf.selection.policy import Policy
@@ -27,7 +27,7 @@ FORGOTTEN = (
 
 def select(
     dataset: Any,
-    policy: str | Path | Policy = "general",
+    policy: str | Path | Policy = DEFAULT,
     *,
     batch_size: int,
     steps: int | None = None,

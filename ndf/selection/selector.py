@@ -16,7 +16,8 @@ from ndf.selection.stateful import Stateful
 class Context:
     """What a selector may know about a run. The calls cost time, and the run is charged for it.
 
-    The learner's *outputs* for n examples are logits [n, classes] or, where there are none, losses [n].
+    The learner's *outputs* for n examples are logits [n, classes] or, where there are none, losses [n]. If
+    they are `reduced`, they are [n, 2]: the losses, and the rival losses.
     """
 
     labels: Tensor
@@ -32,6 +33,7 @@ class Context:
     dev_loss: Callable[[], float] | None = None
     reference_losses: Callable[[], Tensor] | None = None  # under a small model that never saw the example
     keep_ledger: bool = False
+    reduced: bool = False
 
     @property
     def size(self) -> int:
@@ -42,11 +44,28 @@ class Context:
         return self.labels.device
 
     def losses(self, indices: Tensor, outputs: Tensor) -> Tensor:
-        if outputs.ndim == 1:
-            return outputs
+        if outputs.ndim == 1 or self.reduced:
+            return outputs[:, 0] if self.reduced else outputs
         return torch.nn.functional.cross_entropy(
             outputs, self.labels.index_select(0, indices), reduction="none"
         )
+
+    def both_losses(self, indices: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
+        if self.reduced:
+            return outputs.unbind(1)
+        return with_rivals(outputs, None if outputs.ndim == 1 else self.labels.index_select(0, indices))
+
+
+def with_rivals(outputs: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each example's loss, and its *rival loss*: that of the likeliest other class.
+
+    Without labels the outputs are losses, which are read as those of two classes.
+    """
+    if labels is None:
+        return outputs, -torch.expm1(-outputs).neg_().log_()
+    logs = outputs.log_softmax(1)
+    own = torch.nn.functional.nll_loss(logs, labels, reduction="none")
+    return own, -logs.scatter_(1, labels.clamp(min=0)[:, None], -torch.inf).amax(1)
 
 
 def rare_classes(counts: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from ndf.progress import SILENT, Progress
 from ndf.ranks import joined, restarted
 from ndf.report.examples import examples_csv
 from ndf.report.pages import write_run_report
-from ndf.selection.methods import Method, find_method
+from ndf.selection.methods import DEFAULT, Method, find_method
 from ndf.selection.policy import Policy
 from ndf.training import run_folder, tensorboard
 from ndf.training.resuming import Checkpointer, earlier_work
@@ -36,7 +36,7 @@ def resolve(spec: PolicySpec) -> Method:
 
 def apply_policy(
     data: Data | str | Path,
-    policy: PolicySpec,
+    policy: PolicySpec = DEFAULT,
     out: str | Path | None = None,
     *,
     learner: str | None = None,

@@ -1,31 +1,15 @@
-"""The results page's sections on ordering and on the search algorithms."""
+"""The results page's sections on the adaptive sampler and on the search algorithms."""
 
 from statistics import fmean
 from typing import Any
 
 from benchmarks.common import recorded
-from benchmarks.formatting import command, markdown, points, standings
+from benchmarks.formatting import command, markdown, points
 from ndf.report import tables
 from ndf.report.tables import Table, duration
 
-TABLES = {"mnist-order": "MNIST", "cifar10-order": "CIFAR-10"}
 PAPERS_ACCURACY = (79.85, 86.53, 86.60, 89.18, 89.02)  # in the order of the pipeline's samplers
 CONTROL = "Random, without replacement"
-
-ORDERING_NOTE = """\
-## Ordering
-
-The strict protocol. `NAME-order` is what `train-policy NAME --mode order` saved with one seed, at the table's
-epochs; [Stage one](#stage-one) says where that was its starting policy, `general`. That policy was learned on
-parts of both data sets' training splits.
-"""
-
-
-def orderings() -> list[str]:
-    return [
-        ORDERING_NOTE,
-        *(part for name, title in TABLES.items() for part in standings(name, f"Ordering {title}")),
-    ]
 
 
 def sampler_tables(result: dict[str, Any]) -> list[str]:
@@ -109,37 +93,14 @@ def algorithms() -> list[str]:
     head = f"""\
 ## The five algorithms
 
-{command("algorithms")}. Each learns a filter with the remembered signal and one seed, in as many episodes
-as it gets through in the same time on two cores; a stage-one cell has its whole time, and its best candidate's
-lead over uniform in the final trial, in points. Stage two follows the strict protocol. `es` is ahead on both,
-and is the default.
+{command("algorithms")}. Each learns a filter from a blank start, with the remembered signal and one seed,
+in as many episodes as it gets through in the same time on two cores; a stage-one cell has its whole time, and
+its best candidate's lead over uniform in the final trial, in points. Stage two follows the strict protocol.
+`es` is ahead on both, and is the default.
 """
     title = "MNIST, mlp, 2 epochs, 5 seeds, 95% intervals"
     return [head, markdown(Table(title, header, [["uniform", tables.NONE, *uniform[0], *uniform[1]], *rows]))]
 
 
-def transfer() -> list[str]:
-    rows = [
-        [
-            tables.data_name(result["data"]),
-            f"{result['settings']['learner']}, {result['settings']['epochs']:g} epochs",
-            *(points(row["accuracies"]) for row in result["rows"]),
-            points([b - a for a, b in zip(*(row["accuracies"] for row in result["rows"]), strict=True)], "+"),
-        ]
-        for result in recorded("transfer")["comparisons"]
-    ]
-    head = f"""\
-## The shipped policy elsewhere
-
-{command("transfer")}. `general` was neither learned nor tuned on these: scikit-learn's digits, UCI Adult
-(Becker and Kohavi) and the SMS Spam Collection (Almeida and Gómez Hidalgo).
-"""
-    header = ["data", "learner", "uniform %", "general %", "difference"]
-    return [
-        head,
-        markdown(Table("Equal budgets, each at its tuned rate, 5 seeds, 95% intervals", header, rows)),
-    ]
-
-
-def studies() -> list[str]:
-    return [*sampler(), *algorithms(), *transfer()]
+def sections() -> list[str]:
+    return [*sampler(), *algorithms()]

@@ -1,0 +1,26 @@
+"""Soft bins: a value is shared between the two nearest centres, so a linear policy can draw any curve."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+LEAD_CENTRES = (-4.0, -2.0, -0.75, 0.5, 2.0, 4.0, 7.0)
+
+Scale = Callable[[Tensor], Tensor]
+
+
+def soft_bins(values: Tensor, centres: tuple[float, ...], scale: Scale = torch.positive) -> Tensor:
+    """[bins, n], for values on the scale of `scale(centres)`."""
+    places, below, above = _sides(centres, scale, values.device)
+    offset = values.clamp(places[0], places[-1]) - places[:, None]
+    return torch.minimum(offset * below, offset * above).add_(1).clamp_(min=0)
+
+
+@cache
+def _sides(centres: tuple[float, ...], scale: Scale, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The bins' places, and the slopes of each bin's two sides."""
+    places = scale(torch.tensor(centres, device=device))
+    slopes = 1 / places.diff()
+    return places, torch.cat([slopes[:1], slopes])[:, None], -torch.cat([slopes, slopes[-1:]])[:, None]
