@@ -36,8 +36,8 @@ SKETCHES = {  # by level, from the hardest examples to the easiest
     "general-losses": [[1.0, 0.0, -1.5, -2.5, -3.0], [0.0, 1.0, 0.5, -0.5, -1.0], [0.0, 1.5, 1.5, 1.5, 1.0]],
 }
 RECIPES = {  # features, tasks and episodes
-    "general": (features.ADAPTIVE, tasks.CLASSIFICATION, 1280),
-    "general-losses": (features.SCALE_FREE, tasks.LOSSES_ONLY, 640),
+    "general": (features.ADAPTIVE, tasks.CLASSIFICATION, 1024),
+    "general-losses": (features.SCALE_FREE, tasks.LOSSES_ONLY, 512),
 }
 
 
@@ -87,8 +87,6 @@ def learn(name: str, path: Path, workers: int | None = None) -> None:
         "tasks": [*map(str, chosen)],
         "finding": "Learned across many tasks. Use ndf compare to see whether it helps on yours.",
     }
-    if name == "general":
-        about["without_logits"] = "general-losses"
     save_policy(replace(late_mean, about=about), path)
     print(f"\nSaved {path}")
 

@@ -3,7 +3,7 @@ import math
 
 import pytest
 import torch
-from helpers import Scripted, by_difficulty, cli
+from helpers import Scripted, by_difficulty, cli, favour_hard
 from torch.utils.data import TensorDataset
 
 import ndf
@@ -67,9 +67,8 @@ def test_the_climate_shares_one_unit_of_weight_between_its_curves():
         )
         values = features.compute(["lead_by_climate"], state)
         torch.testing.assert_close(values.sum(1), torch.ones(5))
-        assert values[:, -7:].sum() == pytest.approx(
-            5 * min(1, max(0, (error - noise - 0.25) / 0.2)), abs=1e-4
-        )
+        if error - noise > 0.45 or noise > 0.55:  # it is too weak, or it guesses
+            assert not values[:, :-7].any()
 
 
 @pytest.mark.parametrize("name", shipped())
@@ -98,6 +97,24 @@ def test_general_reads_ranks_where_there_are_no_logits():
     ranked = order("general-losses", 1.0)
     assert torch.equal(ranked, order("general", 2.0**-20)) and torch.equal(ranked, order("general", 2.0**20))
     assert (ranked[SIZE:] < SIZE // 2).float().mean() < 0.45
+
+
+def test_a_loss_spike_does_not_set_the_opening_level():
+    climate, losses = (
+        Climate(context()),
+        torch.cat([torch.tensor([math.inf, math.nan, 1e9]), torch.ones(300)]),
+    )
+    climate.add(losses, losses, losses)
+    assert climate.residual(torch.full((9,), 0.5)) == 0.5
+
+
+def test_a_policy_with_history_can_start_a_search_for_a_users_model():
+    points = torch.randn(200, 2, generator=torch.Generator().manual_seed(0))
+    dataset = TensorDataset(points, (points[:, 0] > 0).long())
+    policy = ndf.train_policy(
+        lambda: torch.nn.Linear(2, 2), dataset, start=favour_hard(), episodes=2, workers=1
+    )
+    assert policy.about["episodes"] == 2
 
 
 def test_apply_policy_uses_general_by_default(table_file, tmp_path):

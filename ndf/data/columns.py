@@ -185,7 +185,7 @@ def raw_inputs(rows: Rows, kind: str, names: Sequence[str]) -> Any:
     if kind == "table":
         return replace(rows, columns=dict(zip(names, columns, strict=True)))
     if kind == "text":
-        return pc.binary_join_element_wise(*map(cells.strings, columns), pa.scalar(" ", pa.large_string()))
+        return pc.binary_join_element_wise(*map(cells.strings, columns), pc.cast(" ", "large_string"))
     if columns[0].dtype == object and len(gaps := np.flatnonzero(columns[0] == None)):  # noqa: E711
         raise NdfError(f"{rows.at(gaps[0])} has no {names[0]!r}")
     return columns[0]

@@ -84,8 +84,7 @@ class SelectingTrainer(Trainer):
             steps=batches_for(updates, epoch, accumulation),
             seed=args.seed if args.data_seed is None else args.data_seed,
             model=self.model,
-            forward=_forward,
-            loss=self.example_losses,
+            forward=lambda model, batch: self._outcome(model(**batch), batch),
             ahead=accumulation - 1,  # the Trainer gathers a whole step's batches first
             collate_fn=collate,
             num_workers=args.dataloader_num_workers,
@@ -107,19 +106,18 @@ class SelectingTrainer(Trainer):
             nonlocal heard
             if not heard:
                 heard = True
-                self._observe(outputs, given)
+                self.batches.observe(*self._outcome(outputs, given))
 
         with model.register_forward_hook(hear):
             return super().training_step(model, dict(given), *more, **keywords)
 
     @torch.no_grad()
-    def _observe(self, outputs: Any, inputs: dict[str, Any]) -> None:
+    def _outcome(self, outputs: Any, inputs: dict[str, Any]) -> tuple[Tensor, Tensor | None]:
         logits, labels = _logits_and_labels(outputs, inputs)
         overridden = type(self).example_losses is not SelectingTrainer.example_losses
         if logits is not None and is_classification(logits, labels) and not overridden:
-            self.batches.observe(logits, labels)  # labels let it protect rare classes
-        else:
-            self.batches.observe(self.example_losses(outputs, inputs))
+            return logits, labels
+        return self.example_losses(outputs, inputs), None
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         super()._save_optimizer_and_scheduler(output_dir)
@@ -136,7 +134,3 @@ class SelectingTrainer(Trainer):
 
 def _logits_and_labels(outputs: Any, inputs: dict[str, Any]) -> tuple[Tensor | None, Tensor | None]:
     return outputs.get("logits") if isinstance(outputs, dict) else None, inputs.get("labels")
-
-
-def _forward(model: nn.Module, batch: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    return model(**batch), batch

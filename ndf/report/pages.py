@@ -34,13 +34,9 @@ def _accuracy_plots(page: Page, curves: Curves, y_name: str) -> None:
 def _policy_plots(page: Page, policy: Policy) -> None:
     what = "Keep probability" if policy.mode == "filter" else "Priority"
     keeps = keep_table(policy)
-    page.plot(f"{what} by difficulty and progress", plots.keep_chances, keeps)
-    if "keep_if_noisy" in keeps:
-        page.plot(
-            f"{what} where many labels are wrong",
-            plots.keep_chances,
-            keeps | {"keep": keeps["keep_if_noisy"]},
-        )
+    for name, climate in zip(("keep", "keep_otherwise"), keeps.get("climates", [""]), strict=False):
+        caption = f"{what} by difficulty and progress {climate}".strip()
+        page.plot(caption, plots.keep_chances, keeps | {"keep": keeps[name]})
     if policy.about.get("returns"):
         about = policy.about
         page.plot("Stage one: return by episode", plots.returns, about["returns"], about["uniform_returns"])

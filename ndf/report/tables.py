@@ -163,10 +163,10 @@ def flat_rows(result: Row) -> list[dict[str, Any]]:
 
 
 def keep_table(keeps: Row) -> Table:
-    grids = [keeps[name] for name in ("keep", "keep_if_noisy") if name in keeps]
+    grids = [keeps[name] for name in ("keep", "keep_otherwise") if name in keeps]
     return Table(
         f"{keeps['meaning']}, by difficulty and by progress through the run"
-        + "; with clean labels / with many wrong" * (len(grids) > 1),
+        + (f", {' / '.join(keeps['climates'])}" if "climates" in keeps else ""),
         ["p(label)", *(f"at {progress:.0%}" for progress in keeps["progress"])],
         [
             [f"{p:g}", *(" / ".join(map("{:.0%}".format, cell)) for cell in zip(*rows, strict=True))]

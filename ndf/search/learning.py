@@ -12,9 +12,9 @@ from ndf.search.algorithms import ALGORITHMS
 from ndf.search.arena import Arena
 from ndf.search.episodes import Trial
 from ndf.search.rewards import REWARDS
-from ndf.search.start import converted, first_policy
+from ndf.search.start import first_policy
 from ndf.search.trial import finding, try_candidates
-from ndf.selection.policy import Policy
+from ndf.selection.policy import MODES, Policy
 from ndf.training.setup import Setup
 
 CONTROLS = 4  # keep-everything episodes, to stand beside the search's
@@ -42,7 +42,7 @@ def learn(
             arena, first_policy(start, real, mode, signal), episodes, seed
         )
         final = replace(arena, rules=replace(arena.rules, setup=real), played=[])
-        begun = start and converted(start, mode, signal)
+        begun = start and start.converted(mode, signal)
         # What is known of the start is known only under its own signal, and not as a pure reordering.
         proven = bool(start and start.signal == signal and mode != "reorder")
         winner, trial = try_candidates(final, candidates, pairs, seed, begun, proven)
@@ -65,6 +65,6 @@ def learn(
         "returns": [round(episode.value, 5) for episode in searched],
         "uniform_returns": [round(arena.rules.returns(e.accuracies)[0], 5) for e in controls],
         "trial": trial,
-        "finding": finding(trial, settings["start"]),
+        "finding": finding(trial, f"{settings['start']}, as {MODES[mode]}"),
     }
     return replace(winner or Policy.keep_everything(signal, mode), about=about)

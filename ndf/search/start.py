@@ -8,7 +8,7 @@ import torch
 from ndf.errors import NdfError
 from ndf.selection import features
 from ndf.selection.methods import DEFAULT, Method, find_method
-from ndf.selection.policy import FLOORS, Policy
+from ndf.selection.policy import Policy
 from ndf.training.setup import Setup
 
 BLANK = "blank"
@@ -20,7 +20,7 @@ def find_start(spec: str | Path | Policy | None, real: Setup, algorithm: str) ->
         return None
     method = find_method(spec or DEFAULT)
     if real.learner.gives_losses:
-        method = method.without_logits or method
+        method = method.without_logits
     if algorithm in COLD or not method.learned or method.learned.hidden or method.learned.classes:
         raise NdfError(
             f"--start {method.name} does not fit: it must be a linear policy that does not keep everything, "
@@ -29,16 +29,10 @@ def find_start(spec: str | Path | Policy | None, real: Setup, algorithm: str) ->
     return method
 
 
-def converted(start: Policy, mode: str, signal: str) -> Policy:
-    """The same weights mean about the same rates in every mode, and under either signal."""
-    floor = start.floor if signal == start.signal else FLOORS[signal]
-    return replace(start, mode=mode, signal=signal, floor=floor)
-
-
 def first_policy(start: Policy | None, real: Setup, mode: str, signal: str) -> Policy:
     """`start`, or a blank policy. An ordering gains the history features, with zero weights."""
     names = features.SCALE_FREE if real.learner.gives_losses else features.PORTABLE
-    policy = converted(start or Policy.blank(signal, names, real.task.classes), mode, signal)
+    policy = (start or Policy.blank(signal, names, real.task.classes)).converted(mode, signal)
     if mode == "filter" or "history" in policy.features or real.learner.reads == "own":  # it has no bank
         return policy
     zeros = torch.zeros(features.width(["history"], 0))

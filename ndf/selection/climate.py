@@ -33,7 +33,9 @@ class Climate(Stateful):
         bins = soft_bins(leads, LEAD_CENTRES).nan_to_num_(0.0)
         self.sums = fade * self.sums + parts.nan_to_num_(0.0) @ bins.T
         if len(self.opening) < OPENING:
-            self.opening = torch.cat([self.opening, loss[: OPENING - len(self.opening)]])
+            self.opening = torch.cat([self.opening, loss[loss.isfinite()]])[:OPENING]
+            if len(self.opening) == OPENING:
+                self.opening = self.opening.clamp(max=self.opening.quantile(0.98))  # a spike must not set it
 
     def noise(self, leads: Tensor) -> Tensor:
         """The share of confident predictions that miss their label: about the share of wrong labels.
@@ -51,5 +53,5 @@ class Climate(Stateful):
 
     def residual(self, losses: Tensor) -> Tensor:
         """The share of the opening loss that is left. It is 1 for losses that are not positive."""
-        now, opening = _census(losses).nanmean(), self.opening.nanmean()
+        now, opening = _census(losses).nanmean(), self.opening.mean()
         return torch.where((now > 0) & (opening > 0), now / opening, 1.0).nan_to_num(1.0)

@@ -10,6 +10,10 @@ from ndf.selection.policy import Policy
 
 PHASES = (0.1, 0.3, 0.5, 0.7, 0.9)
 LABELS_TRIED = 100
+CLIMATES = {  # the lowest and highest levels of the features that adapt
+    "lead_by_climate": ("with clean labels", "with many wrong labels"),
+    "rank_by_residual": ("with little loss left", "with much loss left"),
+}
 MEANINGS = {
     "filter": "Chance of being kept",
     "order": "Roughly how often an example is drawn, beside the most drawn",
@@ -24,13 +28,14 @@ def keep_table(policy: Policy) -> dict[str, Any]:
         "progress": list(PHASES),
         "keep": _chances(policy, 0),
     }
-    if any(features.FEATURES[name].adaptive for name in policy.features):
-        table["keep_if_noisy"] = _chances(policy, -1)
+    for name, climates in CLIMATES.items():
+        if name in policy.features:
+            table |= {"climates": list(climates), "keep_otherwise": _chances(policy, -1)}
     return table
 
 
 def _chances(policy: Policy, level: int) -> list[list[float]]:
-    """By the label's probability (rows) and the run's progress (columns), at one `level` of noise.
+    """By the label's probability (rows) and the run's progress (columns), at one `level` of the climate.
 
     It is for an example seen once, half an epoch ago, by a middling learner; other classes share the
     remaining probability evenly, and the result is averaged over labels. To a policy that reads ranks, the

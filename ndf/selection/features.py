@@ -15,6 +15,7 @@ from ndf.selection.sieve import ranks
 DIFFICULTY_CENTRES = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995)  # probabilities of the label
 NOISE_CENTRES = (0.004, 0.025, 0.1)
 WEAKNESS_CENTRES = (0.25, 0.45)  # the error that wrong labels do not explain
+GUESSING = 0.1  # noise counts as weakness, less this: a learner that guesses also misses with confidence
 RESIDUAL_CENTRES = (0.08, 0.25, 0.6)
 RANK_CENTRES = 5
 LOSS_CAP = 10.0
@@ -72,7 +73,8 @@ class State:
 def _lead_by_climate(state: State) -> Tensor:
     """A copy of the bins for each level of noise, and one for a learner too weak to judge labels."""
     assert state.noise is not None and state.error is not None
-    able, weak = soft_bins((state.error - state.noise)[None], WEAKNESS_CENTRES)
+    weakness = torch.maximum(state.error - state.noise, state.noise - GUESSING)
+    able, weak = soft_bins(weakness[None], WEAKNESS_CENTRES)
     levels = able * soft_bins(state.noise.log()[None], NOISE_CENTRES, torch.log)
     return torch.cat([levels, weak[None]])[:, None] * state.lead
 

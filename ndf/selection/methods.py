@@ -24,7 +24,7 @@ from ndf.selection.policy_file import load_policy
 from ndf.selection.selector import Context, Selector
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
-DEFAULT = "general"
+DEFAULT, FOR_LOSSES = "general", "general-losses"
 DEV_FOR_FEATURES = 500
 ONLINE_DEV, ONLINE_DEV_SHARE = 6400, 0.128  # the paper's, of CIFAR-10
 
@@ -96,10 +96,12 @@ class Method:
         return None if self.policy is None or self.policy.keeps_everything else self.policy
 
     @property
-    def without_logits(self) -> "Method | None":
-        """The shipped policy that stands in for this one where there are only losses."""
-        path = self.policy and shipped().get(str(self.policy.about.get("without_logits")))
-        return find_method(path) if path else None
+    def without_logits(self) -> "Method":
+        """A policy that reads leads would take bare losses for wrong labels, so a shipped one stands in."""
+        if not self.learned or "lead_by_climate" not in self.learned.features:
+            return self
+        stand_in = load_policy(shipped()[FOR_LOSSES])
+        return Method(FOR_LOSSES, stand_in.converted(self.learned.mode, self.learned.signal))
 
     def dev_size(self, size: int) -> int:
         """How many of `size` training examples it needs held out."""

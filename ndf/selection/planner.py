@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ndf import seeds
 from ndf.ranks import Ranks
+from ndf.selection.filter import Filter
 from ndf.selection.methods import Method
 from ndf.selection.order import Order
 from ndf.selection.outcomes import NO_LABEL
@@ -47,8 +48,8 @@ class Planner(Stateful):
             reduced=True,
         )
         self.selector = method(self.context)
-        stand_in = method.without_logits  # it serves until a label is heard
-        self.policies = [each.policy for each in (stand_in, method) if stand_in and each and each.policy]
+        # The first serves until a label is heard.
+        self.policies = [each.learned for each in (method.without_logits, method) if each.learned]
         self.heard = self.observed = self.scans = 0
         self.chosen: list[Batch] = []  # from step `heard` on
         self.outcomes: list[Tensor] = []  # likewise
@@ -58,7 +59,7 @@ class Planner(Stateful):
         while (next_step := self.heard + len(self.chosen)) <= step:
             block = max(1, min(MOST_HELD, self.context.size // (16 * self.context.batch_size)))
             self._tell(min((next_step - self.lag) // block * block, self.observed) - self.heard)
-            if self.policies and isinstance(self.selector, Order):
+            if isinstance(self.selector, Filter | Order):
                 self.selector.observer.policy = self.policies[bool(self.class_counts.any())]
             indices, weights = self.selector.batch(next_step)
             self.chosen.append(Batch(indices.clone(), weights))  # a view would hold on to its whole pass

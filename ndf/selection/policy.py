@@ -70,6 +70,12 @@ class Policy:
     def with_weights(self, weights: Tensor) -> "Policy":
         return replace(self, weights=weights)
 
+    def converted(self, mode: str, signal: str) -> "Policy":
+        """The same weights mean about the same rates in every mode, and under either signal."""
+        return replace(
+            self, mode=mode, signal=signal, floor=self.floor if signal == self.signal else FLOORS[signal]
+        )
+
     def scores(self, values: Tensor) -> Tensor:
         """[n], for feature values [n, width]."""
         start, values = 0, values.T

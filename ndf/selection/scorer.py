@@ -36,7 +36,7 @@ class Scorer:
                 outputs, targets = self.forward(self.model, batch)
                 if self.loss:
                     outputs, targets = batches.example_losses(self.loss, outputs, targets, len(part)), None
-                elif getattr(outputs, "ndim", 0) != 2 or outputs.shape[1] < 2:
+                elif targets is not None and (getattr(outputs, "ndim", 0) != 2 or outputs.shape[1] < 2):
                     raise NdfError("to score candidates for anything but a classifier, pass loss= too")
                 outcomes.append(per_example(outputs, targets, len(part)))
         return torch.cat(outcomes)

@@ -77,7 +77,7 @@ class Training(Stateful):
                 seed=seed,
                 score=self._score,
                 lengths=self._lengths if setup.task.tokens else None,
-                bank=lambda detailed: feature_bank(self.data.inputs, setup.task, seed, detailed),
+                bank=None if setup.learner.reads == "own" else self._bank,
                 rare=(lambda indices: rare[labels[indices]]) if rare.any() else None,
                 dev_accuracy=self._dev_accuracy if dev else None,
                 dev_loss=self._dev_loss if dev else None,
@@ -201,6 +201,9 @@ class Training(Stateful):
     def _score(self, indices: Tensor) -> Tensor:
         self.scored += len(indices)
         return self.logits(self.data.inputs.index_select(0, indices))
+
+    def _bank(self, detailed: bool) -> Tensor:
+        return feature_bank(self.data.inputs, self.setup.task, self.seed, detailed)
 
     def _lengths(self, indices: Tensor) -> Tensor:
         return (self.data.inputs[indices] != PAD).float().mean(1)
