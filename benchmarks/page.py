@@ -46,7 +46,7 @@ signal.
 PAPER_NOTE = """\
 ## Paper protocol
 
-The `-paper` policies use the fresh signal and the paper's optimiser. Each was learned with one seed, in 48
+The `-paper` policies use the fresh signal and the paper's optimiser. Each was learned with one seed, in
 episodes much shorter than these runs. `reinforce` has the paper's features, network and −log(i/T) reward. The
 paper (Fan et al. 2018) gives no target for IMDB or CIFAR-10, and its LSTM is larger than the one used here.
 """

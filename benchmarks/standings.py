@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.common import WORK, compared, load, policy, record, stage_one_figures
 
 PEERS = ["infobatch", "selective-backprop", "self-paced"]
-PAPER_PEERS = ["self-paced", "self-paced:0.25", "randdrop"]
+PAPER_PEERS = ["self-paced:0.25", "hardest:0.1", "randdrop"]
 
 
 def table(name: str, work: str, policies: list[Any], **options: Any) -> None:
@@ -57,9 +57,9 @@ def imdb() -> None:
     table("imdb", "imdb", ["general", "imdb", *PEERS[:2]], epochs=2, seeds=5, control_limit=2)
 
 
-def paper(work: str, epochs: float) -> None:
+def paper(work: str, epochs: float, episodes: int) -> None:
     """The paper's setting: its optimiser, the fresh signal, and its reward for `reinforce`."""
-    options: dict[str, Any] = {"recipe": "paper", "signal": "fresh", "epochs": epochs, "episodes": 48}
+    options: dict[str, Any] = {"recipe": "paper", "signal": "fresh", "epochs": epochs, "episodes": episodes}
     ours = [
         policy(work, "paper-es", **options),
         policy(work, "paper-reinforce", algorithm="reinforce", reward="speed", **options),
@@ -68,11 +68,11 @@ def paper(work: str, epochs: float) -> None:
 
 
 def mnist_paper() -> None:
-    paper("mnist", 2)
+    paper("mnist", 2, 128)
 
 
 def imdb_paper() -> None:
-    paper("imdb", 1)
+    paper("imdb", 1, 64)
 
 
 def cifar10_paper() -> None:

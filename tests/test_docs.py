@@ -1,4 +1,3 @@
-import functools
 import json
 import os
 import re
@@ -79,9 +78,8 @@ def test_the_commands_for_files_run_on_the_real_ones():
 def test_each_pipeline_runs_both_stages(name, image_folder, text_folder, monkeypatch, capsys):
     small = ndf.load_data(text_folder if name == "imdb" else image_folder)
     monkeypatch.setattr(ndf, "load_data", {name: small}.get)
-    monkeypatch.setattr(
-        ndf, "train_policy", functools.partial(ndf.train_policy, episodes=2, epochs=1, workers=1)
-    )
+    search, quick = ndf.train_policy, {"episodes": 2, "epochs": 1, "workers": 1}
+    monkeypatch.setattr(ndf, "train_policy", lambda data, **options: search(data, **options | quick))
     runpy.run_path(str(ROOT / "pipelines" / f"{name}.py"), run_name="__main__")
     assert "Test accuracy" in capsys.readouterr().out
     assert ndf.load_policy(f"checkpoints/{name}/policy.safetensors").about["episodes"] == 2

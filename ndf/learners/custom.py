@@ -112,5 +112,6 @@ def find_learner(name: str, kind: str) -> Learner:
         ),
         bfloat16_from=torch.iinfo(torch.int32).max,
         stackable=False,
+        one_thread=False,
         as_given=runs_users_code(name),
     )

@@ -71,6 +71,7 @@ class Learner:
     paper: Recipe
     proxy: "Learner | None" = None  # a cheaper stand-in for stage one
     bfloat16_from: int = 1  # the smallest batch at which bfloat16 is faster on a CPU
+    one_thread: bool = False  # its steps are so small that a second CPU thread slows them
     episodes: int = 192  # stage one's defaults for this learner
     subset: int = 20_000
     trial_pairs: int = 6

@@ -59,5 +59,8 @@ LSTM = Learner(
     proxy=BAG,
     episodes=128,
     stackable=False,
+    one_thread=True,
 )
-LARGE_LSTM = replace(LSTM, name="lstm-large", network=partial(Lstm, embedding=256, hidden=512))
+LARGE_LSTM = replace(
+    LSTM, name="lstm-large", network=partial(Lstm, embedding=256, hidden=512), one_thread=False
+)

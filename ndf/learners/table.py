@@ -33,5 +33,6 @@ TABLE = Learner(
     tuned=Recipe(optimizer="adamw", lr=0.01, batch_size=128, epochs=6, weight_decay=0.05, warmup=0.1),
     paper=PAPER,
     proxy=SMALL_TABLE,
+    one_thread=True,
     bfloat16_from=NEVER,
 )

@@ -31,6 +31,7 @@ from ndf.training import tensorboard
 from ndf.training.workers import Workers, worker_count
 
 MIN_SUBSET = 32
+WARM_EPISODES = 48
 MOST_AT_ONCE = 2 * es.PAIRS  # workers, or episodes in a cohort
 
 
@@ -131,7 +132,7 @@ def train_policy(
         "start": begun and begun.name,
         "start_fingerprint": begun and begun.identity(),
         "episode_learner": setup.learner.name,
-        "episodes_asked": episodes or real.learner.episodes // (2 if begun else 1),
+        "episodes_asked": episodes or (WARM_EPISODES if begun else real.learner.episodes),
         "subset": size,
         "reward": reward,
         "target_asked": target,

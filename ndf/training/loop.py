@@ -18,7 +18,7 @@ from ndf.ranks import ALONE, Ranks
 from ndf.selection.baselines.plain import Uniform
 from ndf.selection.selector import Context, Selector, rare_classes
 from ndf.selection.stateful import Stateful
-from ndf.training.devices import bfloat16_pays, clock
+from ndf.training.devices import bfloat16_pays, clock, threads
 from ndf.training.scoring import accuracy_of, logits_of
 from ndf.training.setup import Setup
 from ndf.training.suspects import Suspicion
@@ -112,10 +112,13 @@ class Training(Stateful):
         return sorted({-(-self.steps * part // count) for part in range(1, count + 1)})
 
     def run_to(self, stop: int, tick: Callable[[int], None] | None = None) -> None:
-        device = self.setup.device
+        device, width = self.setup.device, 1 if self.setup.learner.one_thread else torch.get_num_threads()
         while self.step < stop:
             count, start = min(STEPS_BETWEEN_CHECKS, stop - self.step), clock(device)
-            with seeds.borrowed(seeds.derive(self.seed, "dropout", self.step, self.ranks.rank), device):
+            with (
+                seeds.borrowed(seeds.derive(self.seed, "dropout", self.step, self.ranks.rank), device),
+                threads(width),
+            ):
                 loss = torch.stack([self._train_step() for _ in range(count)]).mean()
             self.account(
                 self.ranks.gather(loss[None], self.ranks.count).mean().item(), count, clock(device) - start
