@@ -1,10 +1,12 @@
 """Several processes on one job, through torch.distributed. With one process, each call does nothing."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -96,6 +98,7 @@ def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    import_module("torch.distributed.nn")  # imported later, its default arguments would hold the group
     store, rank, count = next(dist.rendezvous("env://"))
     # torchrun's store outlives a restart, with the dead processes' addresses in it.
     store = dist.PrefixStore(f"ndf/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
@@ -108,11 +111,13 @@ def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
     )
     try:
         yield Ranks(rank, count)
-        dist.barrier()  # gloo aborts a process that exits while its threads still hold tensors
+        dist.barrier()
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):
             raise NdfError(
                 f"lost another rank; --resume continues the job ({first_line(error)[:160]})"
             ) from None
         raise
+    # gloo can abort a process that exits before its threads do, and they last while anything holds the group.
+    gc.collect()
     dist.destroy_process_group()

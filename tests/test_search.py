@@ -116,11 +116,13 @@ def test_each_algorithm_learns_to_drop_planted_bad_examples(algorithm, mode, epi
     arena = Arena(Workers(1, train), rules, lambda: None)
     policy = ALGORITHMS[algorithm].search(arena, blank(mode=mode), episodes, 0)[0]
 
-    frozen = setup.changed(lr=1e-9, epochs=4)
-    training = Training(frozen, train, Method("learned", policy), seed=1, dev=train, keep_ledger=True)
-    training.run_to(training.steps)
-    training.selector.ledger.summary(train.labels, 4, 1)
-    dropped, kept = training.selector.ledger.by_example.T
+    frozen, counts = setup.changed(lr=1e-9), 0
+    for seed in range(30):  # runs as short as the episodes, which never taught it about age or visits
+        training = Training(frozen, train, Method("learned", policy), seed=seed, dev=train, keep_ledger=True)
+        training.run_to(training.steps)
+        training.selector.ledger.summary(train.labels, 4, 1)
+        counts += training.selector.ledger.by_example
+    dropped, kept = counts.T
     rate = [float(kept[rows].sum() / (kept + dropped)[rows].sum()) for rows in (wrong, ~wrong)]
     assert rate[0] < (0.4 if mode == "filter" else 0.55) * rate[1], rate  # in an ordering, waiting pays
 

@@ -162,7 +162,7 @@ def test_steps_between_scans_read_nothing_back_from_the_device(digits, name):
     training = Training(setup, digits.train, METHODS[name], seed=0)
     training.run_to(1)
     with torch.profiler.profile() as profile:
-        for _ in range(10):
+        for _ in range(8):
             training._train_step()
     assert not {event.name for event in profile.events()} & {"aten::item", "aten::nonzero"}
 

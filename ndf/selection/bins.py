@@ -14,7 +14,7 @@ Scale = Callable[[Tensor], Tensor]
 def soft_bins(values: Tensor, centres: tuple[float, ...], scale: Scale = torch.positive) -> Tensor:
     """[bins, n], for values on the scale of `scale(centres)`."""
     places, below, above = _sides(centres, scale, values.device)
-    offset = values.clamp(places[0], places[-1]) - places[:, None]
+    offset = values.clamp(places[:1], places[-1:]) - places[:, None]
     return torch.minimum(offset * below, offset * above).add_(1).clamp_(min=0)
 
 

@@ -57,7 +57,7 @@ class State:
         """Soft bins of the loss's percentile in the block, which mean the same on any scale of loss."""
         known = self.loss.isfinite()
         ordered = self.loss.nan_to_num(torch.inf, torch.inf, -torch.inf).sort().values
-        place = torch.searchsorted(ordered, self.loss) / (known.sum() - 1).clamp(min=1)
+        place = torch.searchsorted(ordered, self.loss.contiguous()) / (known.sum() - 1).clamp(min=1)
         centres = torch.arange(RANK_CENTRES, device=place.device)[:, None]
         return (1 - ((1 - place) * (RANK_CENTRES - 1) - centres).abs()).clamp_(min=0) * known
 

@@ -118,6 +118,7 @@ def apply_policy(
             if folder:
                 _write(folder, run, data, method, result)
                 checkpointer.discard()
+            run.training.close()
     return result
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 from ndf.cli import main
 from ndf.ranks import restarted
@@ -19,4 +20,6 @@ def mortal(self, *arguments):
 
 
 loop.Training.finish_step = mortal
-main()
+main(standalone_mode=False)
+threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+assert not any("gloo" in name for name in threads), "these can abort the process as it exits"
