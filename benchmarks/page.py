@@ -11,7 +11,6 @@ from ndf.selection.methods import shipped
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 STRICT = {
     "mnist": "MNIST",
-    "mnist-long": "MNIST, a longer run",
     "mnist-noisy": "MNIST, 30% wrong labels",
     "mnist-noisy-long": "MNIST, 30% wrong labels, longer and at lower rates",
     "cifar10": "CIFAR-10",

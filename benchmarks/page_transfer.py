@@ -25,11 +25,14 @@ def sections() -> list[str]:
     head = f"""\
 ## Transfer
 
-{command("transfer")}, under the strict protocol. No policy was learned or tuned on these: Fashion-MNIST
+{command("transfer")}, under the strict protocol. No policy was learned on these: Fashion-MNIST
 (Xiao, Rasul and Vollgraf), scikit-learn's digits, UCI Adult (Becker and Kohavi) and the SMS Spam Collection
 (Almeida and Gómez Hidalgo). `-noisy` has 20% wrong training labels. `-imbalanced` thins the training classes
 down to one in {IMBALANCE}, and keeps the even test set. For convnet to ResNet, see
 [ResNet-32](#cifar-10-resnet-32).
+
+[One rule](shipped.md#what-general-reads) of `general` was tuned on Adult, after a first version of this table,
+so Adult's long runs are not an untouched test.
 """
     first, title = ["data", "run", "uniform %"], "Points above uniform at an equal budget, with 95% intervals"
     general = [

@@ -27,16 +27,17 @@ def mnist() -> None:
     table("mnist", "mnist", [*shipped, *ours, *PEERS], epochs=2, seeds=10, control_limit=8)
 
 
-def mnist_long() -> None:
-    table("mnist-long", "mnist", ["general", "mnist", *PEERS[:2]], epochs=4, seeds=10)
-
-
 def mnist_noisy() -> None:
     # Wrong labels want a lower rate, so the grid is centred lower for every method.
     run: dict[str, Any] = {"epochs": 6, "lr": 0.075}
     ours = [policy("mnist-noisy", "filter", **run), policy("mnist-noisy", "fresh", signal="fresh", **run)]
     table(
-        "mnist-noisy", "mnist-noisy", ["general", *ours, *PEERS, "rho-loss"], seeds=5, control_limit=2, **run
+        "mnist-noisy",
+        "mnist-noisy",
+        ["general", *ours, *PEERS[:2], "rho-loss"],
+        seeds=5,
+        control_limit=2,
+        **run,
     )
 
 
@@ -46,7 +47,7 @@ def mnist_noisy_long() -> None:
 
 
 def cifar10() -> None:
-    table("cifar10", "cifar10", ["general", "cifar10", "infobatch"], epochs=8, seeds=4, control_limit=2)
+    table("cifar10", "cifar10", ["general", "infobatch"], epochs=8, seeds=4, control_limit=2)
 
 
 def cifar10n() -> None:
@@ -54,7 +55,7 @@ def cifar10n() -> None:
 
 
 def imdb() -> None:
-    table("imdb", "imdb", ["general", "imdb", *PEERS[:2]], epochs=2, seeds=5, control_limit=2)
+    table("imdb", "imdb", ["general", *PEERS[:2]], epochs=2, seeds=5, control_limit=2)
 
 
 def paper(work: str, epochs: float, episodes: int) -> None:
@@ -82,7 +83,7 @@ def cifar10_paper() -> None:
 TABLES: dict[str, Callable[[], None]] = {
     make.__name__.replace("_", "-"): make
     for make in (
-        *(mnist, mnist_long, mnist_noisy, mnist_noisy_long, cifar10, cifar10n, imdb),
+        *(mnist, mnist_noisy, mnist_noisy_long, cifar10, cifar10n, imdb),
         *(mnist_paper, imdb_paper, cifar10_paper),
     )
 }

@@ -14,11 +14,11 @@ TASKS = [  # data, a short and a long budget, seeds
 ]
 
 
-def row(work: str, epochs: float, seeds: int, policies: list[str], **options: Any) -> dict[str, Any]:
-    options = {"control_limit": 3 if work == "fashion" else 1, **options}
+def row(work: str, epochs: float, seeds: int, policies: list[str]) -> dict[str, Any]:
+    options = {"epochs": epochs, "seeds": seeds, "control_limit": 3 if work == "fashion" else 1}
     return {
         "work": work,
-        **compared(load(work), policies, WORK / work, epochs=epochs, seeds=seeds, **options),
+        **compared(load(work), policies, WORK / work, **options),
     }
 
 
@@ -29,10 +29,7 @@ def rows() -> list[dict[str, Any]]:
             for epochs in budgets:
                 policies = SHIPPED if (work, epochs) == (name, budgets[0]) else GENERAL
                 found.append(kept(f"transfer-{work}-{epochs}", row, work, epochs, seeds, policies))
-    convnet = kept(
-        "transfer-convnet", lambda: row("fashion", 4, 4, ["general"], learner="convnet", control_limit=2)
-    )
-    return [convnet, *found]
+    return found
 
 
 if __name__ == "__main__":

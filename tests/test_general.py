@@ -99,6 +99,21 @@ def test_general_reads_ranks_where_there_are_no_logits():
     assert (ranked[SIZE:] < SIZE // 2).float().mean() < 0.45
 
 
+def test_general_stops_dwelling_on_misses_when_the_error_stays_high():
+    rest = dict.fromkeys(("classes", "batch_size", "mean_loss"))
+    climate = {"noise": torch.tensor(0.001), "error": torch.tensor(0.12), "progress": 0.5}
+    policy, leads, ones = find_method("general").policy, torch.tensor([-4.0, 0.5]), torch.ones(2)
+
+    def favour(epochs):
+        state = features.State(
+            loss=ones, leads=leads, age=ones, visits=ones, epochs=epochs, **climate, **rest
+        )
+        missed, near = policy.scores(features.compute(policy.features, state)).sigmoid()
+        return missed / near
+
+    assert favour(2) > 0.5 and favour(3) < 0.1
+
+
 def test_a_loss_spike_does_not_set_the_opening_level():
     climate, losses = (
         Climate(context()),
