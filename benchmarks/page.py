@@ -45,9 +45,10 @@ signal.
 PAPER_NOTE = """\
 ## Paper protocol
 
-The `-paper` policies use the fresh signal and the paper's optimiser. Each was learned with one seed, in
-episodes much shorter than these runs. `reinforce` has the paper's features, network and −log(i/T) reward. The
-paper (Fan et al. 2018) gives no target for IMDB or CIFAR-10, and its LSTM is larger than the one used here.
+The `-es-fresh` and `-reinforce` policies use the fresh signal and the paper's optimiser. Each was learned with
+one seed, in episodes much shorter than these runs; IMDB's from a blank start. `reinforce` has the paper's
+features, network and −log(i/T) reward. The paper (Fan et al. 2018) gives no target for IMDB or CIFAR-10,
+and its LSTM is larger than the one used here.
 """
 
 
@@ -60,7 +61,7 @@ def stage_one() -> list[str]:
             f"{row['episodes']} on {row['subset']:,}",
             duration(row["seconds"]),
             f"{100 * row['dev_accuracy']:.2f} against {100 * row['uniform_dev_accuracy']:.2f}",
-            row["saved"],
+            row.get("saved", "the search's" if row["beats_uniform"] else "keep-everything"),
         ]
         for name, row in policies.items()
     ]

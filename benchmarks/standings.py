@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.common import WORK, compared, load, policy, record, stage_one_figures
 
 PEERS = ["infobatch", "selective-backprop", "self-paced"]
-PAPER_PEERS = ["self-paced:0.25", "hardest:0.1", "randdrop"]
+PAPER_PEERS = ["self-paced", "self-paced:0.25", "randdrop"]
 
 
 def table(name: str, work: str, policies: list[Any], **options: Any) -> None:
@@ -58,22 +58,28 @@ def imdb() -> None:
     table("imdb", "imdb", ["general", *PEERS[:2]], epochs=2, seeds=5, control_limit=2)
 
 
-def paper(work: str, epochs: float, episodes: int) -> None:
+def paper_policies(work: str, epochs: float, **search: Any) -> list[Path]:
     """The paper's setting: its optimiser, the fresh signal, and its reward for `reinforce`."""
-    options: dict[str, Any] = {"recipe": "paper", "signal": "fresh", "epochs": epochs, "episodes": episodes}
-    ours = [
-        policy(work, "paper-es", **options),
-        policy(work, "paper-reinforce", algorithm="reinforce", reward="speed", **options),
+    run: dict[str, Any] = {
+        "recipe": "paper",
+        "signal": "fresh",
+        "epochs": epochs,
+        "episodes": 96,
+        "subset": 12_000,
+    }
+    return [
+        policy(work, "es-fresh", **run | search),
+        policy(work, "reinforce", algorithm="reinforce", reward="speed", **run),
     ]
-    table(f"{work}-paper", work, ["general", *ours, *PAPER_PEERS], protocol="paper")
 
 
 def mnist_paper() -> None:
-    paper("mnist", 2, 128)
+    ours = paper_policies("mnist", 2, subset=20_000)
+    table("mnist-paper", "mnist", ["general", *ours, *PAPER_PEERS[1:], "hardest:0.1"], protocol="paper")
 
 
 def imdb_paper() -> None:
-    paper("imdb", 1, 64)
+    table("imdb-paper", "imdb", [*paper_policies("imdb", 1, start="blank"), *PAPER_PEERS], protocol="paper")
 
 
 def cifar10_paper() -> None:

@@ -173,8 +173,8 @@ def one_loop(name: str, size: int) -> dict[str, Any]:
 COMMANDS = (
     "--help",
     "inspect general",
-    *(f"{stage}-policy {data}" for stage in ("apply", "train") for data in ("digits", "mnist", "imdb")),
-    "apply-policy cifar10",
+    *(f"apply-policy {data}" for data in ("digits", "mnist", "imdb", "cifar10")),
+    "train-policy mnist",
 )
 
 if __name__ == "__main__":
