@@ -31,8 +31,8 @@ def sections() -> list[str]:
 down to one in {IMBALANCE}, and keeps the even test set. For convnet to ResNet, see
 [ResNet-32](#cifar-10-resnet-32).
 
-[One rule](shipped.md#what-general-reads) of `general` was tuned on Adult, after a first version of this table,
-so Adult's long runs are not an untouched test.
+[One rule](shipped.md#what-general-reads) of `general` was shaped by earlier versions of this table and of
+CIFAR-10's, so their runs of more than two epochs are not untouched tests.
 """
     first, title = ["data", "run", "uniform %"], "Points above uniform at an equal budget, with 95% intervals"
     general = [

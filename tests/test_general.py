@@ -63,7 +63,12 @@ def test_the_climate_shares_one_unit_of_weight_between_its_curves():
     for noise, error in [(0.0, 0.0), (1.0, 1.0), (0.01, 0.9), *torch.rand(20, 2, generator=random).tolist()]:
         leads = 9 * torch.randn(5, generator=random)
         state = features.State(
-            loss=leads, leads=leads, noise=torch.tensor(noise), error=torch.tensor(error), **rest
+            loss=leads,
+            leads=leads,
+            noise=torch.tensor(noise),
+            error=torch.tensor(error),
+            opening=torch.ones(()),
+            **rest,
         )
         values = features.compute(["lead_by_climate"], state)
         torch.testing.assert_close(values.sum(1), torch.ones(5))
@@ -99,19 +104,20 @@ def test_general_reads_ranks_where_there_are_no_logits():
     assert (ranked[SIZE:] < SIZE // 2).float().mean() < 0.45
 
 
-def test_general_stops_dwelling_on_misses_when_the_error_stays_high():
+def test_general_stops_dwelling_on_misses_when_few_classes_overlap():
     rest = dict.fromkeys(("classes", "batch_size", "mean_loss"))
     climate = {"noise": torch.tensor(0.001), "error": torch.tensor(0.12), "progress": 0.5}
     policy, leads, ones = find_method("general").policy, torch.tensor([-4.0, 0.5]), torch.ones(2)
 
-    def favour(epochs):
+    def favour(epochs, classes):
+        climate["opening"] = torch.tensor(math.log(classes))
         state = features.State(
             loss=ones, leads=leads, age=ones, visits=ones, epochs=epochs, **climate, **rest
         )
         missed, near = policy.scores(features.compute(policy.features, state)).sigmoid()
         return missed / near
 
-    assert favour(2) > 0.5 and favour(3) < 0.1
+    assert min(favour(2, 2), favour(3, 10)) > 0.5 and favour(3, 2) < 0.1
 
 
 def test_a_loss_spike_does_not_set_the_opening_level():

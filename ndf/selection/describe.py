@@ -61,6 +61,7 @@ def _chances(policy: Policy, level: int) -> list[list[float]]:
             noise=torch.tensor(features.NOISE_CENTRES[level]),
             error=torch.tensor(features.NOISE_CENTRES[level]),
             residual=torch.tensor(features.RESIDUAL_CENTRES[level]),
+            opening=torch.tensor(math.log(classes)),
             epochs=1.0,
             progress=progress,
             classes=classes,

@@ -16,6 +16,7 @@ DIFFICULTY_CENTRES = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995)  # probabilities o
 NOISE_CENTRES = (0.004, 0.025, 0.1)
 WEAKNESS_CENTRES = (0.25, 0.45)  # the error that wrong labels do not explain
 GUESSING = 0.1  # noise counts as weakness, less this: a learner that guesses also misses with confidence
+FEW_CLASSES = (4.0, 6.0)  # an untrained learner's loss is the log of their number
 MOST_OVERLAP = 0.035  # as a level of noise
 RESIDUAL_CENTRES = (0.08, 0.25, 0.6)
 RANK_CENTRES = 5
@@ -37,6 +38,7 @@ class State:
     leads: Tensor | None = None
     noise: Tensor | None = None  # see `Climate`
     error: Tensor | None = None
+    opening: Tensor | None = None
     residual: Tensor | None = None
     labels: Tensor | None = None
     logits: Tensor | None = None
@@ -73,11 +75,12 @@ class State:
 
 def _lead_by_climate(state: State) -> Tensor:
     """A copy of the bins for each level of noise, and one for a learner too weak to judge labels."""
-    assert state.noise is not None and state.error is not None
+    assert state.noise is not None and state.error is not None and state.opening is not None
     weakness = torch.maximum(state.error - state.noise, state.noise - GUESSING)
     able, weak = soft_bins(weakness[None], WEAKNESS_CENTRES)
-    # Error that outlasts two epochs is taken for classes that overlap, where dwelling on misses overfits.
-    overlap = (3 * state.error**2).clamp(max=MOST_OVERLAP) * min(1, max(0, state.epochs - 2))
+    # Among few classes, error that outlasts two epochs is overlap, where dwelling on the misses overfits.
+    few = soft_bins(state.opening[None], FEW_CLASSES, torch.log)[0, 0]
+    overlap = few * (3 * state.error**2).clamp(max=MOST_OVERLAP) * min(1, max(0, state.epochs - 2))
     levels = able * soft_bins(torch.maximum(state.noise, overlap).log()[None], NOISE_CENTRES, torch.log)
     return torch.cat([levels, weak[None]])[:, None] * state.lead
 

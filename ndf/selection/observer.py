@@ -85,6 +85,7 @@ class Observer(Stateful):
             leads=leads,
             noise=None if judged is None else memory.climate.noise(judged),
             error=None if judged is None else memory.climate.error(judged),
+            opening=None if judged is None else memory.climate.opening.mean().nan_to_num(0.0),
             residual=memory.climate.residual(memory.loss) if "rank_by_residual" in names else None,
             epochs=step * context.batch_size / context.size,
             labels=of_candidates(context.labels) if self.reads_classes else None,
