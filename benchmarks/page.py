@@ -20,7 +20,6 @@ STRICT = {
 PAPER = {
     "mnist-paper": ("MNIST", "about 45%"),
     "imdb-paper": ("IMDB", "about 75%"),
-    "cifar10-paper": ("CIFAR-10, ResNet-32", "about 50%"),
 }
 
 INTRODUCTION = """\
@@ -47,8 +46,9 @@ PAPER_NOTE = """\
 
 The `-es-fresh` and `-reinforce` policies use the fresh signal and the paper's optimiser. Each was learned with
 one seed, in episodes much shorter than these runs; IMDB's from a blank start. `reinforce` has the paper's
-features, network and −log(i/T) reward. The paper (Fan et al. 2018) gives no target for IMDB or CIFAR-10,
-and its LSTM is larger than the one used here.
+features, network and −log(i/T) reward. The paper (Fan et al. 2018) gives no target for IMDB,
+and its LSTM is larger than the one used here. ResNet-32 on CIFAR-10 is unmeasured; its command is
+`python -m benchmarks.standings cifar10-paper`.
 """
 
 

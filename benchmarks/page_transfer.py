@@ -28,8 +28,7 @@ def sections() -> list[str]:
 {command("transfer")}, under the strict protocol. No policy was learned on these: Fashion-MNIST
 (Xiao, Rasul and Vollgraf), scikit-learn's digits, UCI Adult (Becker and Kohavi) and the SMS Spam Collection
 (Almeida and Gómez Hidalgo). `-noisy` has 20% wrong training labels. `-imbalanced` thins the training classes
-down to one in {IMBALANCE}, and keeps the even test set. For convnet to ResNet, see
-[ResNet-32](#cifar-10-resnet-32).
+down to one in {IMBALANCE}, and keeps the even test set. Transfer from the convnet to a ResNet is unmeasured.
 
 [One rule](shipped.md#what-general-reads) of `general` was shaped by earlier versions of this table and of
 CIFAR-10's, so their runs of more than two epochs are not untouched tests.

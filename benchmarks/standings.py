@@ -58,28 +58,23 @@ def imdb() -> None:
     table("imdb", "imdb", ["general", *PEERS[:2]], epochs=2, seeds=5, control_limit=2)
 
 
-def paper_policies(work: str, epochs: float, **search: Any) -> list[Path]:
+def paper(work: str, epochs: float) -> None:
     """The paper's setting: its optimiser, the fresh signal, and its reward for `reinforce`."""
-    run: dict[str, Any] = {
-        "recipe": "paper",
-        "signal": "fresh",
-        "epochs": epochs,
-        "episodes": 96,
-        "subset": 12_000,
-    }
-    return [
-        policy(work, "es-fresh", **run | search),
+    run: dict[str, Any] = {"recipe": "paper", "signal": "fresh", "start": "blank", "epochs": epochs}
+    run |= {"episodes": 96, "subset": 12_000}
+    ours = [
+        policy(work, "es-fresh", **run),
         policy(work, "reinforce", algorithm="reinforce", reward="speed", **run),
     ]
+    table(f"{work}-paper", work, [*ours, *PAPER_PEERS], protocol="paper")
 
 
 def mnist_paper() -> None:
-    ours = paper_policies("mnist", 2, subset=20_000)
-    table("mnist-paper", "mnist", ["general", *ours, *PAPER_PEERS[1:], "hardest:0.1"], protocol="paper")
+    paper("mnist", 2)
 
 
 def imdb_paper() -> None:
-    table("imdb-paper", "imdb", [*paper_policies("imdb", 1, start="blank"), *PAPER_PEERS], protocol="paper")
+    paper("imdb", 1)
 
 
 def cifar10_paper() -> None:
