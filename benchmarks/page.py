@@ -44,10 +44,10 @@ signal.
 PAPER_NOTE = """\
 ## Paper protocol
 
-The `-es-fresh` and `-reinforce` policies use the fresh signal and the paper's optimiser. Each was learned with
-one seed, in episodes much shorter than these runs; IMDB's from a blank start. `reinforce` has the paper's
-features, network and −log(i/T) reward. The paper (Fan et al. 2018) gives no target for IMDB,
-and its LSTM is larger than the one used here. ResNet-32 on CIFAR-10 is unmeasured; its command is
+Both policies use the fresh signal and the paper's optimiser. Each was learned from a blank start with one
+seed, in episodes much shorter than these runs: 2 epochs for MNIST and 1 for IMDB. `reinforce` has the paper's
+features, network and −log(i/T) reward. The paper (Fan et al. 2018) gives no target for IMDB, and its LSTM is
+larger than the one used here. ResNet-32 on CIFAR-10 is unmeasured; its command is
 `python -m benchmarks.standings cifar10-paper`.
 """
 

@@ -1,7 +1,7 @@
 """Learns the shipped policies `general` and `general-losses`: `python -m pipelines.general NAME`.
 
 Each is one search, whose pairs of episodes take turns on the tasks in `pipelines/tasks.py`. It starts from
-curves drawn by hand, after trials on held-out parts of MNIST's and CIFAR-10's training splits.
+fixed curves, chosen after trials on held-out parts of MNIST's and CIFAR-10's training splits.
 """
 
 import sys
