@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from benchmarks.common import recorded
 from ndf.report import plots
 
-PANELS = {"mnist": "MNIST", "mnist-noisy": "MNIST, 30% wrong labels", "cifar10": "CIFAR-10"}
+PANELS = {"mnist": "MNIST", "mnist-noisy-long": "MNIST, 30% wrong labels", "cifar10": "CIFAR-10"}
 SHOWN = ("uniform", "general", "infobatch")
 
 
@@ -21,5 +21,6 @@ def draw(path: Path) -> None:
         }
         plots.final_accuracies(axes, shown, "train_seconds", "seconds of training, one core")
         axes.set_title(title)
+        axes.get_legend().set_visible(name == "mnist")
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)

@@ -17,6 +17,13 @@ STRICT = {
     "cifar10n": "CIFAR-10N, `worse_label`",
     "imdb": "IMDB",
 }
+REMARKS = {
+    "mnist": [
+        "Uniform's curve is nearly flat from 4 to 6 epochs, so a few hundredths of a point move these "
+        "speed-ups a long way. Read the intervals.\n"
+    ],
+    "mnist-noisy": ["Uniform's longer runs want a rate below this grid, which the next table gives them.\n"],
+}
 PAPER = {
     "mnist-paper": ("MNIST", "about 45%"),
     "imdb-paper": ("IMDB", "about 75%"),
@@ -88,7 +95,7 @@ def page() -> str:
     machines = sorted({recorded(path.stem)["machine"] for path in RESULTS.glob("*.json")})
     parts = [INTRODUCTION.format(machine="; ".join(machines)), STRICT_NOTE]
     for name, title in STRICT.items():
-        parts += standings(name, title)
+        parts += [*standings(name, title), *REMARKS.get(name, [])]
     parts.append(PAPER_NOTE)
     for name, (title, reported) in PAPER.items():
         parts += standings(name, title, f" The paper's filter needs {reported} of the unfiltered examples.")

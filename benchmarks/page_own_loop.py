@@ -66,7 +66,8 @@ def select() -> list[str]:
 ## `ndf.select` in a stock loop
 
 {command("costs")}. The convnet in float32 on CIFAR-10 with torchvision's transforms, under `general`. The two
-loops take steps in turn.
+loops take steps in turn. These steps are all in the first pass, which scores nothing;
+[the last table of times](#commands-files-and-integrations) includes scoring.
 """
     header = ["workers", "DataLoader, ms", "`ndf.select`, ms", "difference"]
     return [head, markdown(Table("A step; median and range of three rounds of 64", header, rows))]
