@@ -23,6 +23,7 @@ REMARKS = {
         "speed-ups a long way. Read the intervals.\n"
     ],
     "mnist-noisy": ["Uniform's longer runs want a rate below this grid, which the next table gives them.\n"],
+    "mnist-noisy-long": ["Uniform's best run chose this grid's lowest rate, so it may be a little low.\n"],
 }
 PAPER = {
     "mnist-paper": ("MNIST", "about 45%"),
@@ -37,7 +38,8 @@ run it from the repository's root on an idle machine, with the [data](data.md) i
 [Comparing](compare.md) explains the protocols, the columns and the verdicts.
 
 Machine: {machine}. It is virtual, and its speed varied twofold between
-tables, so compare times only within one.
+tables, so compare times only within one. The paper-protocol, adaptive-sampler, five-algorithm, suspect-label
+and throughput tables were measured on earlier code, before the LSTM was limited to one thread.
 """
 STRICT_NOTE = """\
 ## Strict protocol
