@@ -31,8 +31,13 @@ DATA: dict[str, dict[str, Any]] = {
     "fashion": {"name": FASHION if Path(FASHION).is_dir() else "zalando-datasets/fashion_mnist"},
     "adult": {"name": f"{FOLDER}/adult", "label": "15"},
     "sms": {"name": f"{FOLDER}/sms_spam"},
+    "letter": {"name": f"{FOLDER}/LetterRecognition.csv", "label": "lettr"},
+    "diamonds": {"name": f"{FOLDER}/diamonds.csv", "label": "clarity"},
+    "caravan": {"name": f"{FOLDER}/ticdata.csv", "label": "CARAVAN"},
+    "income": {"name": f"{FOLDER}/income.csv", "label": "INCOME"},
+    "spambase": {"name": f"{FOLDER}/spam.csv", "label": "type"},
 }
-DATA |= {f"{name}-noisy": DATA[name] | {"label_noise": 0.2} for name in ("digits", "fashion", "adult", "sms")}
+VARIANTS: dict[str, dict[str, Any]] = {"": {}, "noisy": {"label_noise": 0.2}, "imbalanced": {}}
 
 
 class Log(Progress):
@@ -41,8 +46,9 @@ class Log(Progress):
 
 
 def load(work: str) -> Data:
-    data = ndf.load_data(**DATA[work.removesuffix("-imbalanced")])
-    if not work.endswith("-imbalanced"):
+    name, _, variant = work.partition("-")
+    data = ndf.load_data(**DATA.get(work, DATA[name] | VARIANTS[variant]))
+    if variant != "imbalanced":
         return data
     labels = data.train.labels
     coins = torch.rand(len(labels), generator=torch.Generator().manual_seed(0))

@@ -25,13 +25,18 @@ def sections() -> list[str]:
     head = f"""\
 ## Transfer
 
-{command("transfer")}, under the strict protocol. No policy was learned on these: Fashion-MNIST
-(Xiao, Rasul and Vollgraf), scikit-learn's digits, UCI Adult (Becker and Kohavi) and the SMS Spam Collection
-(Almeida and Gómez Hidalgo). `-noisy` has 20% wrong training labels. `-imbalanced` thins the training classes
-down to one in {IMBALANCE}, and keeps the even test set. Transfer from the convnet to a ResNet is unmeasured.
+{command("transfer")}, under the strict protocol. No search ran on any of these, but some shaped the
+[design](shipped.md#how-they-were-learned):
 
-[One rule](shipped.md#what-general-reads) of `general` was shaped by earlier versions of this table and of
-CIFAR-10's, so their runs of more than two epochs are not untouched tests.
+- Untouched: Letter Recognition (Slate), and ggplot2's diamonds, labelled by clarity.
+- Tested on an earlier design: Fashion-MNIST (Xiao, Rasul and Vollgraf), scikit-learn's digits, SMS Spam
+  (Almeida and Gómez Hidalgo) and Adult (Becker and Kohavi). Adult's result led to the handling of overlap.
+- Seen, in that thresholds were chosen on their training rows and on four other UCI tables: caravan (CoIL
+  2000, van der Putten and van Someren), income (Impact Resources) and Spambase (Hopkins and others).
+
+`-noisy` has 20% wrong training labels. `-imbalanced` thins the training classes down to one in {IMBALANCE},
+and keeps the even test set. Transfer from small networks to a ResNet is under the
+[paper protocol](#cifar-10-resnet-32).
 """
     first, title = ["data", "run", "uniform %"], "Points above uniform at an equal budget, with 95% intervals"
     general = [

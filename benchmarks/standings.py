@@ -2,13 +2,19 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from benchmarks.common import WORK, compared, load, policy, record, stage_one_figures
+from ndf.selection.policy import MIN_FLOOR, Policy
 
 PEERS = ["infobatch", "selective-backprop", "self-paced"]
 PAPER_PEERS = ["self-paced", "self-paced:0.25", "randdrop"]
+PAPER_SETTING: dict[str, Any] = {"recipe": "paper", "signal": "fresh"}
+NEAR_MISSES = (-2.0, 2.0, 4.0, -2.0, -6.0, -6.0, -6.0)  # chosen on held-out training data
 
 
 def table(name: str, work: str, policies: list[Any], **options: Any) -> None:
@@ -46,6 +52,11 @@ def mnist_noisy_long() -> None:
     table("mnist-noisy-long", "mnist-noisy", ["general"], epochs=12, lr=0.01875, seeds=5, control_limit=2)
 
 
+def mnist_noisy_slow() -> None:
+    """And lower still, since uniform's best run chose the lowest rate there too."""
+    table("mnist-noisy-slow", "mnist-noisy", ["general"], epochs=24, lr=0.009375, seeds=5, control_limit=1.5)
+
+
 def cifar10() -> None:
     table("cifar10", "cifar10", ["general", "infobatch"], epochs=8, seeds=4, control_limit=2)
 
@@ -58,19 +69,29 @@ def imdb() -> None:
     table("imdb", "imdb", ["general", *PEERS[:2]], epochs=2, seeds=5, control_limit=2)
 
 
-def paper(work: str, epochs: float) -> None:
+def paper(work: str, epochs: float, *more: Any) -> None:
     """The paper's setting: its optimiser, the fresh signal, and its reward for `reinforce`."""
-    run: dict[str, Any] = {"recipe": "paper", "signal": "fresh", "start": "blank", "epochs": epochs}
-    run |= {"episodes": 96, "subset": 12_000}
+    run: dict[str, Any] = PAPER_SETTING | {
+        "start": "blank",
+        "epochs": epochs,
+        "episodes": 96,
+        "subset": 12_000,
+    }
     ours = [
         policy(work, "es-fresh", **run),
         policy(work, "reinforce", algorithm="reinforce", reward="speed", **run),
     ]
-    table(f"{work}-paper", work, [*ours, *PAPER_PEERS], protocol="paper")
+    table(f"{work}-paper", work, ["general", *ours, *more, *PAPER_PEERS], protocol="paper")
 
 
 def mnist_paper() -> None:
-    paper("mnist", 2)
+    """Under a fixed, low rate the best examples are the near misses, and far fewer than a search tries."""
+    blank = Policy.blank("fresh", ("difficulty",), 10)
+    start = replace(blank, floor=MIN_FLOOR, weights=torch.tensor([*NEAR_MISSES, 0.0]))
+    narrow = policy(
+        "mnist", "near-misses", start=start, epochs=3, episodes=16, subset=24_000, **PAPER_SETTING
+    )
+    paper("mnist", 2, narrow, "hardest:0.1")
 
 
 def imdb_paper() -> None:
@@ -84,7 +105,7 @@ def cifar10_paper() -> None:
 TABLES: dict[str, Callable[[], None]] = {
     make.__name__.replace("_", "-"): make
     for make in (
-        *(mnist, mnist_noisy, mnist_noisy_long, cifar10, cifar10n, imdb),
+        *(mnist, mnist_noisy, mnist_noisy_long, mnist_noisy_slow, cifar10, cifar10n, imdb),
         *(mnist_paper, imdb_paper, cifar10_paper),
     )
 }

@@ -1,7 +1,7 @@
 """Learns the shipped policies `general` and `general-losses`: `python -m pipelines.general NAME`.
 
 Each is one search, whose pairs of episodes take turns on the tasks in `pipelines/tasks.py`. It starts from
-fixed curves, chosen after trials on held-out parts of MNIST's and CIFAR-10's training splits.
+fixed curves, chosen after the trials that docs/shipped.md describes.
 """
 
 import sys
@@ -24,20 +24,27 @@ from ndf.selection.policy_file import save_policy
 from ndf.training.workers import Workers, worker_count
 from pipelines import tasks
 
-PACE = 0.2
+PACE = 0.1
 FLOOR = 0.02  # for a filter that starts from these weights
-SKETCHES = {  # by level, from the hardest examples to the easiest
+SKETCHES = {  # a curve for each gate, from the hardest examples to the easiest
     "general": [
-        [0.0, 1.0, 1.0, 0.7, -0.5, -3.0, -5.0],
-        [-2.5, -0.5, 1.0, 1.5, 0.0, -1.5, -3.0],
-        [-7.0, -4.0, -0.5, 2.0, 1.0, -0.5, -2.0],
-        [2.0, 2.0, 2.0, 2.0, 1.5, 0.0, -1.5],
+        [0.0, 0.5, 0.5, 0.5, -1.0, -3.5, -6.0],
+        [-2.5, -1.0, 0.0, 0.5, -0.5, -1.5, -3.0],
+        [-7.5, -4.5, -0.5, 2.0, 0.5, -1.5, -3.0],
+        [2.0, 2.0, 2.0, 2.0, 1.5, 0.5, -1.0],
+        [-2.5, -2.0, -0.5, 1.5, 1.0, 0.0, -0.5],
+        [2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0],
     ],
-    "general-losses": [[1.0, 0.0, -1.5, -2.5, -3.0], [0.0, 1.0, 0.5, -0.5, -1.0], [0.0, 1.5, 1.5, 1.5, 1.0]],
+    "general-losses": [
+        [1.0, 0.0, -1.5, -2.5, -3.0],
+        [0.0, 1.0, 0.5, -0.5, -1.0],
+        [0.0, 1.5, 1.5, 1.5, 1.0],
+        [1.5, 2.0, 2.0, 2.0, 2.0],
+    ],
 }
 RECIPES = {  # features, tasks and episodes
-    "general": (features.ADAPTIVE, tasks.CLASSIFICATION, 1024),
-    "general-losses": (features.SCALE_FREE, tasks.LOSSES_ONLY, 512),
+    "general": (features.ADAPTIVE, tasks.CLASSIFICATION, 736),
+    "general-losses": (features.SCALE_FREE, tasks.LOSSES_ONLY, 384),
 }
 
 

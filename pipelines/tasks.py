@@ -135,6 +135,10 @@ QUICK: list[AnyTask] = [
     Clusters(3, 1.0, 4000, 20, wrong=0.15),
     Clusters(100, 2.5, 20_000, 5),
     Clusters(10, 0.8, 12_000, 12),
+    Clusters(2, 0.3, 5000, 8, wrong=0.03, commonest=0.93),
+    Clusters(8, 0.4, 4000, 20),
+    Clusters(2, 0.7, 600, 20, commonest=0.65),
+    Clusters(3, 2.0, 2000, 20, wrong=0.02),
     Real("cifar10", "mlp-small", 10_000, 10_000, 6, lr=0.01),
 ]
 CLASSIFICATION: list[AnyTask] = [

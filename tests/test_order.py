@@ -1,5 +1,6 @@
 import math
 from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -63,6 +64,30 @@ def test_the_pool_is_bounded_whatever_the_size():
         return len(seen[0].indices), len(Order(context, favour_hard()).pool())
 
     assert pools(50_000) == pools(500_000) and max(pools(50_000)) <= MAX_SCAN
+
+
+@pytest.mark.parametrize("size", [4000, 4013])
+def test_the_batches_of_a_draw_have_the_same_mix_of_classes_in_a_random_order(size):
+    labels = (torch.arange(size) % 10 // 4).clamp(max=2)
+    context = Context(labels=labels, classes=3, batch_size=20, steps=800, seed=0, score=None)
+    order, batches = Order(context, favour_hard()), []
+    for step in range(context.steps):
+        batches.append(order.batch(step).indices)
+        order.observe(step, batches[-1], torch.ones(20))
+    assert all(len(batch.unique()) == 20 for batch in batches)
+    assert torch.cat(batches)[:size].sort().values.tolist() == list(range(size))
+    firsts = (labels[torch.stack(batches)] == 0).float()
+    assert firsts.sum(1).std() < 1  # a plain shuffle gives 2.2
+    assert (firsts[:, :10].mean() - firsts[:, 10:].mean()).abs() < 0.1
+
+
+def test_many_classes_do_not_come_in_runs():
+    labels = torch.arange(12_800) % 100
+    order = Order(
+        Context(labels=labels, classes=100, batch_size=32, steps=800, seed=0, score=None), favour_hard()
+    )
+    classes = [labels[order.batch(step).indices] for step in range(200)]
+    assert torch.cat([torch.isin(*pair) for pair in pairwise(classes)]).float().mean() < 0.4
 
 
 def test_the_history_summary_matches_a_worked_example():

@@ -74,7 +74,7 @@ def test_reinforce_gradient_matches_autograd_through_an_independent_network():
     expected = nn.utils.parameters_to_vector(torch.autograd.grad(objective, list(network.parameters())))
     sums = reinforce.score_sums(policy, [[decisions(t, states[t], actions[t])] for t in range(3)])
     torch.testing.assert_close(reinforce.gradient(returns, baseline, sums), expected)
-    assert policy.chances(states[0]).mean() == pytest.approx(0.88, abs=0.03)
+    assert policy.chances(policy.scores(states[0])).mean() == pytest.approx(0.88, abs=0.03)
 
 
 def planted_task():

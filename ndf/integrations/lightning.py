@@ -10,6 +10,7 @@ from lightning import Callback, LightningModule, Trainer
 from ndf.errors import NdfError
 from ndf.integrations import batches_for
 from ndf.selection.batches import size_of
+from ndf.selection.methods import DEFAULT
 from ndf.selection.policy import Policy
 from ndf.selection.select import Batches, select
 
@@ -21,7 +22,7 @@ class Selection(Callback):
     """
 
     def __init__(
-        self, dataset: Any, policy: str | Path | Policy = "general", *, batch_size: int, **options: Any
+        self, dataset: Any, policy: str | Path | Policy = DEFAULT, *, batch_size: int, **options: Any
     ) -> None:
         self.size, self.dataset, self.policy = size_of(dataset), dataset, policy
         self.batch_size, self.options = batch_size, options

@@ -15,6 +15,7 @@ from ndf import checkpoints
 from ndf.errors import NdfError
 from ndf.integrations import batches_for
 from ndf.selection.batches import is_classification, size_of
+from ndf.selection.methods import DEFAULT
 from ndf.selection.policy import Policy
 from ndf.selection.select import Batches, select
 
@@ -27,7 +28,7 @@ class SelectingTrainer(Trainer):
 
     batches: Batches
 
-    def __init__(self, *arguments: Any, policy: str | Path | Policy = "general", **keywords: Any) -> None:
+    def __init__(self, *arguments: Any, policy: str | Path | Policy = DEFAULT, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.policy = policy
 

@@ -67,14 +67,14 @@ class Episode:
         return self.returns[0]
 
 
-def train_size(subset: int) -> int:
-    return subset - round(subset * DEV_SHARE)
+def train_size(subset: int, dev_share: float = DEV_SHARE) -> int:
+    return subset - round(subset * dev_share)
 
 
 class _Player:
     def __init__(self, subset: Split, rules: Rules, trial: Trial) -> None:
         split = trial.seed if trial.split is None else trial.split
-        train, self.dev = subset.hold_out(round(len(subset) * rules.dev_share), split)
+        train, self.dev = subset.hold_out(len(subset) - train_size(len(subset), rules.dev_share), split)
         self.rules, self.early_dev = rules, self.dev.sample(EARLY_DEV, split)
         selector = partial(Method("", trial.policy), watch=self._hear if trial.recorder else None)
         self.training = Training(

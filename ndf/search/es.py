@@ -23,9 +23,9 @@ def blur(policy: Policy) -> torch.Tensor:
     blocks = []
     for name in policy.features:
         feature = features.FEATURES[name]
-        bins = torch.arange(feature.bins)
+        bins = torch.arange(feature.rows or 1 if feature.binned else 1)
         near = (-0.7 * (bins - bins[:, None]) ** 2).exp()
-        blocks += [torch.nn.functional.normalize(near, dim=0)] * ((feature.width or 1) // feature.bins)
+        blocks += [torch.nn.functional.normalize(near, dim=0)] * (features.width([name], 1) // len(bins))
     return torch.block_diag(*blocks, torch.ones(1, 1))
 
 

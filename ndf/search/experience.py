@@ -42,7 +42,7 @@ class Experience:
     def log_chances(self, policy: Policy) -> Tensor:
         """Of the actions taken. The floor is left out, since it would stop the gradient for good."""
         return -nn.functional.binary_cross_entropy_with_logits(
-            policy.logits(self.states, self.offsets), self.actions, reduction="none"
+            policy.logits(policy.scores(self.states), self.offsets), self.actions, reduction="none"
         )
 
 

@@ -47,7 +47,7 @@ def score_sums(policy: Policy, decisions_by_check: list[list[Decisions]]) -> Ten
             states, actions = torch.cat([d.values for d in decisions]), torch.cat([d.keep for d in decisions])
             offsets = torch.cat([d.offsets for d in decisions])
             theta = policy.weights.to(states.device, copy=True).requires_grad_()
-            keep = policy.with_weights(theta).chances(states, offsets)
+            keep = policy.chances(policy.with_weights(theta).scores(states), offsets)
             (sums[check],) = torch.autograd.grad(torch.where(actions, keep, 1 - keep).log().sum(), theta)
     return sums
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,17 @@ def soft_bins(values: Tensor, centres: tuple[float, ...], scale: Scale = torch.p
     places, below, above = _sides(centres, scale, values.device)
     offset = values.clamp(places[:1], places[-1:]) - places[:, None]
     return torch.minimum(offset * below, offset * above).add_(1).clamp_(min=0)
+
+
+def ramp(value: float, start: float, end: float) -> float:
+    """0 up to `start`, and 1 from `end`, which may be the lower."""
+    return min(1.0, max(0.0, (value - start) / (end - start)))
+
+
+def log_bins(value: float, centres: tuple[float, ...]) -> list[float]:
+    """The soft bins of one number, on a logarithmic scale."""
+    place = np.log(max(value, centres[0]))
+    return [float(np.interp(place, np.log(centres), row)) for row in np.eye(len(centres))]
 
 
 @cache

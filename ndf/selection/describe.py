@@ -58,10 +58,10 @@ def _chances(policy: Policy, level: int) -> list[list[float]]:
             visits=torch.ones_like(p),
             lengths=torch.full_like(p, 0.5) if policy.about.get("reads") == "text" else None,
             leads=p.logit(),
-            noise=torch.tensor(features.NOISE_CENTRES[level]),
-            error=torch.tensor(features.NOISE_CENTRES[level]),
-            residual=torch.tensor(features.RESIDUAL_CENTRES[level]),
-            opening=torch.tensor(math.log(classes)),
+            noise=features.NOISE_CENTRES[level],
+            error=features.NOISE_CENTRES[level],
+            weakness=0.0,
+            residual=features.RESIDUAL_CENTRES[level],
             epochs=1.0,
             progress=progress,
             classes=classes,
@@ -69,10 +69,10 @@ def _chances(policy: Policy, level: int) -> list[list[float]]:
             mean_loss=torch.tensor(math.log(classes) / 3),
             dev_accuracy=0.8,
         )
-        values = features.compute(policy.features, state)
+        scores = policy.judge(state)
         if policy.mode == "filter" or policy.keeps_everything:
-            columns.append(policy.chances(values).view(tried, -1).mean(0))
+            columns.append(policy.chances(scores).view(tried, -1).mean(0))
         else:
-            rates = torch.nn.functional.logsigmoid(policy.scores(values).view(tried, -1).mean(0))
+            rates = torch.nn.functional.logsigmoid(scores.view(tried, -1).mean(0))
             columns.append((rates - rates.max()).exp())
     return torch.stack(columns, 1).tolist()

@@ -1,23 +1,24 @@
 """What a policy sees. A new feature is a function here and a line in FEATURES."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ndf.selection.bins import LEAD_CENTRES, soft_bins
+from ndf.selection.bins import LEAD_CENTRES, log_bins, ramp, soft_bins
 from ndf.selection.history import ECHOES
 from ndf.selection.sieve import ranks
 
 DIFFICULTY_CENTRES = (0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995)  # probabilities of the label
-NOISE_CENTRES = (0.004, 0.025, 0.1)
-WEAKNESS_CENTRES = (0.25, 0.45)  # the error that wrong labels do not explain
-GUESSING = 0.1  # noise counts as weakness, less this: a learner that guesses also misses with confidence
-FEW_CLASSES = (4.0, 6.0)  # an untrained learner's loss is the log of their number
-MOST_OVERLAP = 0.035  # as a level of noise
+CLIMATES = ("clean", "ambiguous", "noisy", "weak", "stuck", "learned")
+NOISE_CENTRES = (0.004, 0.025, 0.1)  # of the first three
+WEAKNESS = (0.28, 0.5)  # this and the next pairs are ramps, from "not at all" to "wholly"
+LATE_EPOCHS = (4.0, 8.0)  # a learner that is still weak is stuck
+LAST_ERRORS, LEARNING_EPOCHS = (0.005, 0.0015), (2.0, 3.5)  # the training set is learned
+LONG_EPOCHS = (3.0, 6.0)  # there has been time to memorise wrong labels
 RESIDUAL_CENTRES = (0.08, 0.25, 0.6)
 RANK_CENTRES = 5
 LOSS_CAP = 10.0
@@ -36,10 +37,10 @@ class State:
     mean_loss: Tensor
     epochs: float = 0.0  # trained so far
     leads: Tensor | None = None
-    noise: Tensor | None = None  # see `Climate`
-    error: Tensor | None = None
-    opening: Tensor | None = None
-    residual: Tensor | None = None
+    noise: float = 1.0  # see `Climate`
+    error: float = 1.0
+    weakness: float = 1.0
+    residual: float = 1.0
     labels: Tensor | None = None
     logits: Tensor | None = None
     lengths: Tensor | None = None
@@ -60,7 +61,7 @@ class State:
         """Soft bins of the loss's percentile in the block, which mean the same on any scale of loss."""
         known = self.loss.isfinite()
         ordered = self.loss.nan_to_num(torch.inf, torch.inf, -torch.inf).sort().values
-        place = torch.searchsorted(ordered, self.loss.contiguous()) / (known.sum() - 1).clamp(min=1)
+        place = torch.searchsorted(ordered, self.loss) / (known.sum() - 1).clamp(min=1)
         centres = torch.arange(RANK_CENTRES, device=place.device)[:, None]
         return (1 - ((1 - place) * (RANK_CENTRES - 1) - centres).abs()).clamp_(min=0) * known
 
@@ -73,21 +74,22 @@ class State:
         return torch.zeros_like(self.loss) + value
 
 
-def _lead_by_climate(state: State) -> Tensor:
-    """A copy of the bins for each level of noise, and one for a learner too weak to judge labels."""
-    assert state.noise is not None and state.error is not None and state.opening is not None
-    weakness = torch.maximum(state.error - state.noise, state.noise - GUESSING)
-    able, weak = soft_bins(weakness[None], WEAKNESS_CENTRES)
-    # Among few classes, error that outlasts two epochs is overlap, where dwelling on the misses overfits.
-    few = soft_bins(state.opening[None], FEW_CLASSES, torch.log)[0, 0]
-    overlap = few * (3 * state.error**2).clamp(max=MOST_OVERLAP) * min(1, max(0, state.epochs - 2))
-    levels = able * soft_bins(torch.maximum(state.noise, overlap).log()[None], NOISE_CENTRES, torch.log)
-    return torch.cat([levels, weak[None]])[:, None] * state.lead
+def _climates(state: State) -> list[float]:
+    """How far each of CLIMATES holds. They add up to 1."""
+    weak, late = ramp(state.weakness, *WEAKNESS), ramp(state.epochs, *LATE_EPOCHS)
+    learned = ramp(state.epochs, *LEARNING_EPOCHS) * ramp(state.error, *LAST_ERRORS)
+    able = [(1 - weak) * (1 - learned) * level for level in log_bins(state.noise, NOISE_CENTRES)]
+    return [*able, weak * (1 - late), weak * late, (1 - weak) * learned]
 
 
-def _rank_by_residual(state: State) -> Tensor:
-    assert state.residual is not None
-    return soft_bins(state.residual.log()[None], RESIDUAL_CENTRES, torch.log)[:, None] * state.rank
+def _residuals(state: State) -> list[float]:
+    """The levels of the residual, and a last gate for long runs."""
+    long = ramp(state.epochs, *LONG_EPOCHS)
+    return [*((1 - long) * level for level in log_bins(state.residual, RESIDUAL_CENTRES)), long]
+
+
+def _phase(state: State) -> list[float]:
+    return [2 * state.progress - 1]
 
 
 def _label(state: State) -> Tensor:
@@ -111,23 +113,29 @@ def _history(state: State) -> Tensor:
 
 @dataclass(frozen=True)
 class Feature:
-    compute: Callable[[State], Tensor]  # [n], or [width, n]: rows vectorise better than columns
-    width: int | None = 1  # None: one value for each class
+    compute: Callable[[State], Tensor]  # [n], or [rows, n]: rows vectorise better than columns
+    rows: int | None = 1  # None: one for each class
+    gates: Callable[[State], list[float]] = lambda _: [1.0]  # it has a copy of its rows times each
+    copies: int = 1
     reads_classes: bool = False  # needs the labels or the logits, not just the loss
-    bins: int = 1  # its values come in runs of this many, which are neighbours on one scale
+    binned: bool = False  # its rows are neighbours on one scale
     adaptive: bool = False  # needs the leads or the climate
 
 
+_DIFFICULTY = Feature(lambda s: s.difficulty, len(DIFFICULTY_CENTRES), binned=True)
+_LEAD = Feature(lambda s: s.lead, len(LEAD_CENTRES), binned=True, adaptive=True)
+_RANK = Feature(lambda s: s.rank, RANK_CENTRES, binned=True)
+
 FEATURES = {
-    "difficulty": Feature(lambda s: s.difficulty, 7, bins=7),
-    "difficulty_by_phase": Feature(lambda s: s.difficulty * (2 * s.progress - 1), 7, bins=7),
-    "lead_by_climate": Feature(_lead_by_climate, 28, bins=7, adaptive=True),
-    "lead_by_phase": Feature(lambda s: s.lead * (2 * s.progress - 1), 7, bins=7, adaptive=True),
+    "difficulty": _DIFFICULTY,
+    "difficulty_by_phase": replace(_DIFFICULTY, gates=_phase),
+    "lead_by_climate": replace(_LEAD, gates=_climates, copies=len(CLIMATES)),
+    "lead_by_phase": replace(_LEAD, gates=_phase),
     "age": Feature(lambda s: s.age.clamp(max=2)),
     "visits": Feature(lambda s: s.visits.clamp(min=1).log()),
     "exposure": Feature(lambda s: ((s.visits + 1) / (s.epochs + 1)).log_()),
-    "rank_by_residual": Feature(_rank_by_residual, 15, bins=5, adaptive=True),
-    "rank_by_phase": Feature(lambda s: s.rank * (2 * s.progress - 1), 5, bins=5),
+    "rank_by_residual": replace(_RANK, gates=_residuals, copies=len(RESIDUAL_CENTRES) + 1, adaptive=True),
+    "rank_by_phase": replace(_RANK, gates=_phase),
     "history": Feature(_history, ECHOES),
     # The paper's three groups. Data:
     "label": Feature(_label, None, reads_classes=True),
@@ -145,12 +153,7 @@ FEATURES = {
 
 PORTABLE = ("difficulty", "difficulty_by_phase", "age", "visits")
 ADAPTIVE = ("lead_by_climate", "lead_by_phase", "age", "exposure")
-SCALE_FREE = (
-    "rank_by_residual",
-    "rank_by_phase",
-    "age",
-    "exposure",
-)  # for losses that are not a cross-entropy
+SCALE_FREE = ("rank_by_residual", "rank_by_phase", "age", "exposure")  # for any kind of loss
 PAPER = (
     *("label", "length"),
     *("progress", "mean_loss", "dev_accuracy"),
@@ -159,9 +162,26 @@ PAPER = (
 
 
 def width(names: Sequence[str], classes: int) -> int:
-    return sum(FEATURES[name].width or classes for name in names)
+    return sum(FEATURES[name].copies * (FEATURES[name].rows or classes) for name in names)
+
+
+def _rows_and_gates(names: Sequence[str], state: State) -> Iterator[tuple[Tensor, list[float]]]:
+    for name in names:
+        feature = FEATURES[name]
+        yield feature.compute(state).view(-1, len(state.loss)), feature.gates(state)
 
 
 def compute(names: Sequence[str], state: State) -> Tensor:
     """[n, width]"""
-    return torch.cat([FEATURES[name].compute(state).view(-1, len(state.loss)) for name in names]).T
+    return torch.cat([gate * rows for rows, gates in _rows_and_gates(names, state) for gate in gates]).T
+
+
+def weighted_sum(names: Sequence[str], state: State, weights: Tensor) -> Tensor:
+    """`compute` times a linear policy's weights. Most gates are shut, so this is far less work."""
+    total, start = weights[-1], 0
+    for rows, gates in _rows_and_gates(names, state):
+        for gate in gates:
+            if gate:
+                total = torch.addmv(total, rows.T, weights[start : start + len(rows)], alpha=gate)
+            start += len(rows)
+    return total.expand_as(state.loss).contiguous()

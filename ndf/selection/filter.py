@@ -31,11 +31,11 @@ class Filter(Sieve):
 
     def decide(self, step: int, indices: Tensor) -> tuple[Tensor, Tensor]:
         policy, state = self.observer.policy, self.observer.state(step, indices)
-        values = features.compute(policy.features, state)
-        chances, unseen = policy.chances(values), state.loss.isnan()
+        chances, unseen = policy.chances(policy.judge(state)), state.loss.isnan()
         given = self.observer.protected(indices, chances.masked_fill(unseen, 1.0))
         keep = self.toss(given)
         if self.watch:
+            values = features.compute(policy.features, state)
             decisions = Decisions(step, indices, values, keep, torch.zeros_like(chances))
             self.watch(decisions.take(~unseen & (given == chances)))
         return keep, state.loss

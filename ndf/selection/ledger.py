@@ -9,7 +9,7 @@ from torch import Tensor
 from ndf.selection.stateful import Stateful
 
 PHASES = 10
-BUCKET_EDGES = (0.05, 0.3, 0.6, 0.8, 0.95)  # in the learner's probability of the label
+EDGES = [-math.log(p) for p in (0.05, 0.3, 0.6, 0.8, 0.95)]  # the losses at these probabilities of the label
 BUCKETS = (
     "over 0.95",
     "0.8 to 0.95",
@@ -29,7 +29,6 @@ class Ledger(Stateful):
     """Each table's last axis is (dropped, kept); a summary's is (offered, kept)."""
 
     def __init__(self, size: int, device: torch.device) -> None:
-        self.edges = torch.tensor([-math.log(p) for p in reversed(BUCKET_EDGES)], device=device)
         self.by_example = torch.zeros(size, 2, dtype=torch.int32, device=device)
         self.by_difficulty = torch.zeros(PHASES, len(BUCKETS), 2, dtype=torch.long, device=device)
         self.by_pass: list[list[int]] = []
@@ -57,9 +56,11 @@ class Ledger(Stateful):
             return
         indices, loss, keep = (torch.cat(part) for part in zip(*self._pending, strict=True))
         self._pending, self._waiting = [], 0
-        bucket = torch.bucketize(loss, self.edges).masked_fill_(loss.isnan(), len(BUCKETS) - 1)
-        for table, places in ((self.by_example, indices), (self.by_difficulty[self._phase], bucket)):
-            table += torch.bincount(2 * places + keep, minlength=table.numel()).view(-1, 2)
+        bucket = sum(((loss > edge).byte() for edge in EDGES), loss.isnan().byte() * (len(BUCKETS) - 1))
+        self.by_difficulty[self._phase] += (
+            (2 * bucket + keep).bincount(minlength=2 * len(BUCKETS)).view(-1, 2)
+        )
+        self.by_example.view(-1).index_add_(0, 2 * indices + keep, torch.ones_like(keep, dtype=torch.int32))
         self.last_loss.scatter_(0, indices, loss)
 
     def summary(self, labels: Tensor, classes: int, extremes: int) -> dict[str, Any]:

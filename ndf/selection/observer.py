@@ -17,6 +17,7 @@ from ndf.selection.stateful import Stateful
 LEAST_SCANS = 16  # in a run, so that progress is never far out of date
 MAX_SCAN = 16_384
 DEV_CHECKS = 10
+READINGS = 64  # of the climate, in a run
 
 
 @dataclass(frozen=True)
@@ -54,39 +55,42 @@ class Observer(Stateful):
         self.history = None
         if "history" in policy.features and context.bank:
             self.history = History(context, context.bank(False))
-        self.dev_accuracy, self.dev_checks = 0.0, 0
+        self.dev_accuracy, self.dev_checks, self.readings = 0.0, 0, 0
+        self.rare: Tensor | None = None  # classes
 
     def settle(self) -> None:
         if (settled := self.memory.settle()) and self.history:
             self.history.add(*settled)
 
     def state(self, step: int, indices: Tensor) -> features.State:
-        context, memory, names = self.context, self.memory, self.policy.features
+        context, memory, climate, names = self.context, self.memory, self.memory.climate, self.policy.features
         progress = step / context.steps
         self.settle()
         of_candidates = partial(torch.index_select, dim=0, index=indices)  # far quicker than `[indices]`
         logits: Tensor | None
         if self.fresh:
             logits = context.score(indices)
-            loss = context.losses(indices, logits)
-            leads = lead(*context.both_losses(indices, logits)) if self.adaptive else None
+            loss, rival_loss = context.both_losses(indices, logits)
+            leads = lead(loss, rival_loss) if self.adaptive else None
         else:
             logits = None if memory.logits is None else of_candidates(memory.logits)
             loss = of_candidates(memory.loss)
             leads = None if memory.lead is None else of_candidates(memory.lead)
+        if self.readings <= progress * READINGS:
+            self.readings = int(progress * READINGS) + 1
+            self._read(step)
         if "dev_accuracy" in names and self.dev_checks < int(progress * DEV_CHECKS):
             assert context.dev_accuracy
             self.dev_accuracy = max(self.dev_accuracy, context.dev_accuracy())
             self.dev_checks = int(progress * DEV_CHECKS)
-        judged = memory.lead if "lead_by_climate" in names else None
         return features.State(
             loss=loss,
             logits=logits,
             leads=leads,
-            noise=None if judged is None else memory.climate.noise(judged),
-            error=None if judged is None else memory.climate.error(judged),
-            opening=None if judged is None else memory.climate.opening.mean().nan_to_num(0.0),
-            residual=memory.climate.residual(memory.loss) if "rank_by_residual" in names else None,
+            noise=climate.noise,
+            error=climate.error,
+            weakness=climate.weakness,
+            residual=climate.residual,
             epochs=step * context.batch_size / context.size,
             labels=of_candidates(context.labels) if self.reads_classes else None,
             age=(step - of_candidates(memory.step)) * (context.batch_size / context.size),
@@ -102,6 +106,14 @@ class Observer(Stateful):
 
     def protected(self, indices: Tensor, favour: Tensor) -> Tensor:
         """A rare class looks hard or mislabelled to the learner, so it gets the average favour at least."""
-        if self.context.rare is None:
+        if self.rare is None:
             return favour
-        return torch.where(self.context.rare(indices), favour.clamp(min=favour.nanmean()), favour)
+        rare = torch.isin(self.context.labels.index_select(0, indices), self.rare)
+        return torch.where(rare, favour.clamp(min=favour.nanmean()), favour)
+
+    def _read(self, step: int) -> None:
+        counts = self.context.class_counts()
+        if self.memory.lead is not None:
+            self.memory.climate.read(step, self.memory.loss, self.memory.lead, counts)
+        rare = (counts > 0) & (2 * counts * counts.count_nonzero() < counts.sum())  # under half an even share
+        self.rare = rare.nonzero()[:, 0].to(self.context.device) if rare.any() else None

@@ -1,7 +1,8 @@
 """Learned ordering: a policy scores a bounded pool of candidates, and the best are trained on next.
 
 An example's claim is its rate, the sigmoid of its score, times how long it has waited. So it returns about as
-often as under a filter with the same weights, but evenly spaced, where the filter tosses coins.
+often as under a filter with the same weights, but evenly spaced, where the filter tosses coins. Each draw
+is dealt into batches with the same mix of classes, which takes that noise out of the gradient.
 """
 
 import torch
@@ -32,33 +33,52 @@ class Order(Selector):
             (context.size,), -round(self.epoch), dtype=torch.int32, device=context.device
         )
         # Memory changes only with training, so one scoring serves several batches.
-        most = min(context.size // 2, MAX_SCAN) // (POOL[policy.signal] * context.batch_size)
+        most = min(context.size, MAX_SCAN) // (POOL[policy.signal] * context.batch_size)
         batches = 1 if self.observer.fresh else max(1, min(most, context.steps // LEAST_SCANS))
         self.draw_size = batches * context.batch_size
-        self.unseen_left = 0 if self.observer.fresh else context.size
         if context.keep_ledger:
             self.ledger = Ledger(context.size, context.device)
 
     def observe(self, step: int, indices: Tensor, outputs: Tensor) -> None:
         self.observer.memory.observe(step, indices, outputs)
 
+    @property
+    def blind(self) -> bool:
+        """There is nothing to remember in the first pass, so it takes each example once."""
+        finished = self.stream.passes - bool(len(self.stream.rest))
+        return not (finished or self.observer.fresh)
+
     def batch(self, step: int) -> Batch:
         size = self.context.batch_size
         while len(self.queue) < size:
-            self.queue = torch.cat([self.queue, self.unseen(step) if self.unseen_left else self.draw(step)])
+            self.queue = torch.cat([self.queue, self.unseen(step) if self.blind else self.draw(step)])
         taken, self.queue = self.queue[:size], self.queue[size:]
         return Batch(taken)
 
     def unseen(self, step: int) -> Tensor:
-        """There is nothing to remember in the first pass, so it is a plain shuffle."""
         self.observer.settle()
         drawn = self.stream.up_to(self.draw_size)
-        self.unseen_left -= len(drawn)
         self.drawn_at.index_fill_(0, drawn, step)
         if self.ledger:
             loss = self.observer.memory.loss.index_select(0, drawn)
             self.ledger.record(drawn, loss, loss.isnan(), len(drawn), step / self.context.steps, 1)
-        return drawn
+        return self.dealt(drawn)
+
+    def dealt(self, drawn: Tensor) -> Tensor:
+        """In class order, one to each batch in turn, like cards. The queue's part batch is filled first.
+
+        The batches are then shuffled, or a class too small to reach them all would come in a run.
+        """
+        size = self.context.batch_size
+        head = -len(self.queue) % size
+        end = len(drawn) - (len(drawn) - head) % size
+        if end - head <= size:
+            return drawn
+        cards = drawn[head:end]
+        places = self.context.labels.index_select(0, cards).argsort(stable=True).view(size, -1).T
+        places = places[torch.randperm(len(places), generator=self.random, device=places.device)]
+        # Back in their random order within a batch, so that a rank's share of it is not all one class.
+        return torch.cat([drawn[:head], cards[places.sort().values.flatten()], drawn[end:]])
 
     def pool(self) -> Tensor:
         """Distinct candidates. A pure reordering keeps the undrawn ones waiting until their pass is done."""
@@ -75,8 +95,8 @@ class Order(Selector):
     def draw(self, step: int) -> Tensor:
         context, policy, indices = self.context, self.observer.policy, self.pool()
         state = self.observer.state(step, indices)
-        values, unseen = features.compute(policy.features, state), state.loss.isnan()
-        rates = policy.scores(values).sigmoid_().masked_fill_(unseen, 1.0).nan_to_num_(1.0).clamp_(LEAST_RATE)
+        unseen = state.loss.isnan()
+        rates = policy.judge(state).sigmoid_().masked_fill_(unseen, 1.0).nan_to_num_(1.0).clamp_(LEAST_RATE)
         given = self.observer.protected(indices, rates)
         waited = (step + 1 - self.drawn_at.index_select(0, indices)) / self.epoch
         urgency = PATIENCE * waited.log()
@@ -94,8 +114,10 @@ class Order(Selector):
         if self.ledger:
             self.ledger.record(indices, state.loss, keep, count, step / context.steps, self.stream.passes)
         if self.watch:  # under logistic noise, beating the weakest winner is a coin toss like the filter's
-            decisions = Decisions(step, indices, values, keep, urgency - best.min())
+            decisions = Decisions(
+                step, indices, features.compute(policy.features, state), keep, urgency - best.min()
+            )
             self.watch(decisions.take(~unseen & (given == rates)))
         if policy.mode == "reorder":
             return drawn
-        return drawn[torch.randperm(count, generator=self.random, device=context.device)]
+        return self.dealt(drawn[torch.randperm(count, generator=self.random, device=context.device)])

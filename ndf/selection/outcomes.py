@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from ndf.errors import NdfError
-from ndf.selection.selector import with_rivals
+from ndf.selection.selector import NO_LABEL, with_rivals
 
 LOSSES = "one loss for each example, from reduction='none' and a mean over any other dimensions"
-NO_LABEL = -1
 
 
 def per_example(outputs: Any, labels: Any, size: int) -> Tensor:

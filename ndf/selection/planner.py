@@ -1,6 +1,7 @@
 """Running a selector ahead of a loop that reports late."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,8 +11,7 @@ from ndf.ranks import Ranks
 from ndf.selection.filter import Filter
 from ndf.selection.methods import Method
 from ndf.selection.order import Order
-from ndf.selection.outcomes import NO_LABEL
-from ndf.selection.selector import Batch, Context, rare_classes
+from ndf.selection.selector import NO_LABEL, Batch, Context
 from ndf.selection.stateful import Stateful
 
 MOST_HELD = 16  # steps whose outcomes are fetched from the device together
@@ -36,23 +36,26 @@ class Planner(Stateful):
     ) -> None:
         self.ranks, self.lag, self.scorer = Ranks.current(), lag, scorer
         self.labels = torch.full((size,), NO_LABEL, dtype=torch.int32)  # as outcomes reveal them
-        self.class_counts = torch.zeros(1, dtype=torch.long)
         self.context = Context(
-            labels=self.labels,  # read only for its size: the selector hears losses, never logits
+            labels=self.labels,
             classes=2,
             batch_size=batch_size * self.ranks.count,
             steps=steps,
             seed=seed,
             score=self._score,
-            rare=self._rare,
             reduced=True,
         )
         self.selector = method(self.context)
         # The first serves until a label is heard.
         self.policies = [each.learned for each in (method.without_logits, method) if each.learned]
+        self.labelled = False
         self.heard = self.observed = self.scans = 0
         self.chosen: list[Batch] = []  # from step `heard` on
         self.outcomes: list[Tensor] = []  # likewise
+
+    def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
+        super().load_state_dict(state, device)
+        self.labels = self.context.labels.copy_(self.labels)  # the selector reads the same tensor
 
     def share(self, step: int) -> Batch:
         """This rank's part of a step's batch."""
@@ -60,7 +63,7 @@ class Planner(Stateful):
             block = max(1, min(MOST_HELD, self.context.size // (16 * self.context.batch_size)))
             self._tell(min((next_step - self.lag) // block * block, self.observed) - self.heard)
             if isinstance(self.selector, Filter | Order):
-                self.selector.observer.policy = self.policies[bool(self.class_counts.any())]
+                self.selector.observer.policy = self.policies[self.labelled]
             indices, weights = self.selector.batch(next_step)
             self.chosen.append(Batch(indices.clone(), weights))  # a view would hold on to its whole pass
         indices, weights = self.chosen[step - self.heard]
@@ -93,10 +96,4 @@ class Planner(Stateful):
         new = (self.labels.index_select(0, indices) == NO_LABEL) & (labels >= 0)
         if new.any():
             self.labels[indices[new]] = labels[new].int()
-            counts = labels[new].long().bincount(minlength=len(self.class_counts))
-            counts[: len(self.class_counts)] += self.class_counts
-            self.class_counts = counts
-
-    def _rare(self, indices: Tensor) -> Tensor:
-        labels = self.labels.index_select(0, indices)
-        return rare_classes(self.class_counts).index_select(0, labels.clamp(min=0)) & (labels >= 0)
+            self.labelled = True

@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid
 from ndf import files
 from ndf.errors import NdfError
 from ndf.selection import features
+from ndf.selection.features import State
 
 FLOORS = {"remembered": 0.05, "fresh": 0.1}  # by signal; a fresh candidate costs a forward pass
 MIN_FLOOR = 0.01
@@ -39,7 +40,7 @@ class Policy:
         mode: str = "filter",
     ) -> "Policy":
         """All-zero weights: an even chance for every example."""
-        bound = any(features.FEATURES[name].width is None for name in names)
+        bound = any(features.FEATURES[name].rows is None for name in names)
         shell = cls(
             mode=mode,
             signal=signal,
@@ -87,20 +88,25 @@ class Policy:
             start += (before + 1) * after
         return values[0]
 
-    def logits(self, values: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
+    def judge(self, state: State) -> Tensor:
+        """The `scores` of a block of candidates."""
+        if self.hidden:
+            return self.scores(features.compute(self.features, state))
+        return features.weighted_sum(self.features, state, self.weights)
+
+    def logits(self, scores: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
         """Log odds of being trained on. An ordering's candidates compete, and `offsets` is their handicap."""
-        scores = self.scores(values)
         return scores if self.mode == "filter" else PATIENCE * logsigmoid(scores) + offsets
 
-    def chances(self, values: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
-        chances = self.logits(values, offsets).sigmoid()
+    def chances(self, scores: Tensor, offsets: Tensor | float = 0.0) -> Tensor:
+        chances = self.logits(scores, offsets).sigmoid()
         if self.mode == "filter" or self.keeps_everything:
             return chances.clamp(min=self.floor)
         return chances.clamp(1e-6, 1 - 1e-6)
 
     def require_fit(self, classes: int) -> None:
         if self.classes not in (None, classes):
-            bound = [name for name in self.features if features.FEATURES[name].width is None]
+            bound = [name for name in self.features if features.FEATURES[name].rows is None]
             raise NdfError(
                 f"this policy does not fit: its features ({', '.join(bound)}) are for {self.classes} classes "
                 f"and the data has {classes}; train one on this data, or use one from --algorithm es"

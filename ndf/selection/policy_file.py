@@ -68,7 +68,7 @@ def _fault(saved: dict[str, Any]) -> str | None:
     """The first metadata field that is missing or out of range."""
 
     def classes_fit(classes: Any) -> bool:
-        if all(FEATURES[name].width for name in saved["features"]):
+        if all(FEATURES[name].rows for name in saved["features"]):
             return classes is None
         return isinstance(classes, int) and 2 <= classes <= MAX_CLASSES
 

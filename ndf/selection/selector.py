@@ -11,6 +11,8 @@ from ndf import seeds
 from ndf.selection.ledger import Ledger
 from ndf.selection.stateful import Stateful
 
+NO_LABEL = -1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
@@ -20,7 +22,7 @@ class Context:
     they are `reduced`, they are [n, 2]: the losses, and the rival losses.
     """
 
-    labels: Tensor
+    labels: Tensor  # NO_LABEL where it is not known yet
     classes: int
     batch_size: int
     steps: int
@@ -28,7 +30,6 @@ class Context:
     score: Callable[[Tensor], Tensor]  # indices to the learner's current outputs
     lengths: Callable[[Tensor], Tensor] | None = None  # indices to text lengths, from 0 to 1
     bank: Callable[[bool], Tensor] | None = None  # frozen random features [size, width]; True: in full detail
-    rare: Callable[[Tensor], Tensor] | None = None  # indices to whether their class is a rare one
     dev_accuracy: Callable[[], float] | None = None
     dev_loss: Callable[[], float] | None = None
     reference_losses: Callable[[], Tensor] | None = None  # under a small model that never saw the example
@@ -43,16 +44,19 @@ class Context:
     def device(self) -> torch.device:
         return self.labels.device
 
+    def class_counts(self) -> Tensor:
+        return (self.labels - NO_LABEL).bincount(minlength=2)[1:].cpu()
+
     def losses(self, indices: Tensor, outputs: Tensor) -> Tensor:
         if outputs.ndim == 1 or self.reduced:
-            return outputs[:, 0] if self.reduced else outputs
+            return outputs[:, 0].contiguous() if self.reduced else outputs
         return torch.nn.functional.cross_entropy(
             outputs, self.labels.index_select(0, indices), reduction="none"
         )
 
     def both_losses(self, indices: Tensor, outputs: Tensor) -> tuple[Tensor, ...]:
         if self.reduced:
-            return outputs.unbind(1)
+            return outputs.T.contiguous().unbind()
         return with_rivals(outputs, None if outputs.ndim == 1 else self.labels.index_select(0, indices))
 
 
@@ -63,14 +67,9 @@ def with_rivals(outputs: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]
     """
     if labels is None:
         return outputs, -torch.expm1(-outputs).neg_().log_()
-    logs = outputs.log_softmax(1)
-    own = torch.nn.functional.nll_loss(logs, labels, reduction="none")
-    return own, -logs.scatter_(1, labels.clamp(min=0)[:, None], -torch.inf).amax(1)
-
-
-def rare_classes(counts: Tensor) -> Tensor:
-    """Those with under half of an even share."""
-    return (counts > 0) & (2 * counts * counts.count_nonzero() < counts.sum())
+    logs = outputs.T.contiguous().log_softmax(0)  # ten times quicker than along a few classes
+    own = torch.nn.functional.nll_loss(logs.T, labels, reduction="none")
+    return own, -logs.scatter_(0, labels.clamp(min=0)[None], -torch.inf).amax(0)
 
 
 class Batch(NamedTuple):

@@ -16,7 +16,7 @@ from ndf.errors import Diverged, NdfError
 from ndf.learners.bank import feature_bank
 from ndf.ranks import ALONE, Ranks
 from ndf.selection.baselines.plain import Uniform
-from ndf.selection.selector import Context, Selector, rare_classes
+from ndf.selection.selector import Context, Selector
 from ndf.selection.stateful import Stateful
 from ndf.training.devices import bfloat16_pays, clock, threads
 from ndf.training.scoring import accuracy_of, logits_of
@@ -67,7 +67,6 @@ class Training(Stateful):
         self.loss_sum = 0.0  # over all steps
 
         start, labels = clock(setup.device), self.data.labels
-        rare = rare_classes(labels.bincount())
         self.selector = make_selector(
             Context(
                 labels=labels,
@@ -78,7 +77,6 @@ class Training(Stateful):
                 score=self._score,
                 lengths=self._lengths if setup.task.tokens else None,
                 bank=None if setup.learner.reads == "own" else self._bank,
-                rare=(lambda indices: rare[labels[indices]]) if rare.any() else None,
                 dev_accuracy=self._dev_accuracy if dev else None,
                 dev_loss=self._dev_loss if dev else None,
                 reference_losses=self._reference_losses,
