@@ -13,7 +13,6 @@ STRICT = {
     "mnist": "MNIST",
     "mnist-noisy": "MNIST, 30% wrong labels",
     "mnist-noisy-long": "MNIST, 30% wrong labels, longer and at lower rates",
-    "mnist-noisy-slow": "MNIST, 30% wrong labels, longer and lower still",
     "cifar10": "CIFAR-10",
     "cifar10n": "CIFAR-10N, `worse_label`",
     "imdb": "IMDB",
@@ -24,12 +23,11 @@ REMARKS = {
         "speed-ups a long way. Read the intervals.\n"
     ],
     "mnist-noisy": ["Uniform's longer runs want a rate below this grid, which the next table gives them.\n"],
-    "mnist-noisy-long": ["Uniform's best run chose this grid's lowest rate, so the next table goes lower.\n"],
+    "mnist-noisy-long": ["Uniform's best run chose this grid's lowest rate, so it may be a little low.\n"],
 }
 PAPER = {
     "mnist-paper": ("MNIST", "about 45%"),
     "imdb-paper": ("IMDB", "about 75%"),
-    "cifar10-paper": ("CIFAR-10, ResNet-32", "about 50%"),
 }
 
 INTRODUCTION = """\
@@ -40,8 +38,8 @@ run it from the repository's root on an idle machine, with the [data](data.md) i
 [Comparing](compare.md) explains the protocols, the columns and the verdicts.
 
 Machine: {machine}. It is virtual, and its speed varied twofold between
-tables, so compare times only within one. The adaptive-sampler, five-algorithm, suspect-label and throughput
-tables were measured on earlier code, before the LSTM was limited to one thread.
+tables, so compare times only within one. The tables from the adaptive sampler's onwards were measured on
+earlier code, with an earlier `general`; the throughput table also predates the LSTM's limit of one thread.
 """
 STRICT_NOTE = """\
 ## Strict protocol
@@ -59,7 +57,8 @@ Every run uses the paper's optimiser. `general` is as shipped; the other policie
 signal, learned with one seed. `-es-fresh` and `-reinforce` start blank, in episodes much shorter than these
 runs, and `-reinforce` has the paper's features, network and −log(i/T) reward. `-near-misses` starts from a
 curve chosen on held-out training data. The paper (Fan et al. 2018) gives no target for IMDB or CIFAR-10, and
-its LSTM is larger than the one used here.
+its LSTM is larger than the one used here. ResNet-32 on CIFAR-10 is unmeasured; its command is
+`python -m benchmarks.standings cifar10-paper`.
 """
 
 

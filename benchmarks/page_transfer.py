@@ -30,13 +30,13 @@ def sections() -> list[str]:
 
 - Untouched: Letter Recognition (Slate), and ggplot2's diamonds, labelled by clarity.
 - Tested on an earlier design: Fashion-MNIST (Xiao, Rasul and Vollgraf), scikit-learn's digits, SMS Spam
-  (Almeida and Gómez Hidalgo) and Adult (Becker and Kohavi). Adult's result led to the handling of overlap.
+  (Almeida and Gómez Hidalgo) and Adult (Becker and Kohavi). Adult's result led to the handling of overlap,
+  and noisy SMS's to that of a learner that names one class.
 - Seen, in that thresholds were chosen on their training rows and on four other UCI tables: caravan (CoIL
   2000, van der Putten and van Someren), income (Impact Resources) and Spambase (Hopkins and others).
 
 `-noisy` has 20% wrong training labels. `-imbalanced` thins the training classes down to one in {IMBALANCE},
-and keeps the even test set. Transfer from small networks to a ResNet is under the
-[paper protocol](#cifar-10-resnet-32).
+and keeps the even test set. Transfer from the convnet to a ResNet is unmeasured.
 """
     first, title = ["data", "run", "uniform %"], "Points above uniform at an equal budget, with 95% intervals"
     general = [

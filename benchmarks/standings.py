@@ -52,11 +52,6 @@ def mnist_noisy_long() -> None:
     table("mnist-noisy-long", "mnist-noisy", ["general"], epochs=12, lr=0.01875, seeds=5, control_limit=2)
 
 
-def mnist_noisy_slow() -> None:
-    """And lower still, since uniform's best run chose the lowest rate there too."""
-    table("mnist-noisy-slow", "mnist-noisy", ["general"], epochs=24, lr=0.009375, seeds=5, control_limit=1.5)
-
-
 def cifar10() -> None:
     table("cifar10", "cifar10", ["general", "infobatch"], epochs=8, seeds=4, control_limit=2)
 
@@ -105,7 +100,7 @@ def cifar10_paper() -> None:
 TABLES: dict[str, Callable[[], None]] = {
     make.__name__.replace("_", "-"): make
     for make in (
-        *(mnist, mnist_noisy, mnist_noisy_long, mnist_noisy_slow, cifar10, cifar10n, imdb),
+        *(mnist, mnist_noisy, mnist_noisy_long, cifar10, cifar10n, imdb),
         *(mnist_paper, imdb_paper, cifar10_paper),
     )
 }

@@ -141,6 +141,15 @@ def test_weakness_is_measured_against_naming_the_commonest_class():
     assert read_with_error(Climate(context()), 0, 0.06, torch.tensor([940, 60])) == pytest.approx(1, abs=0.02)
 
 
+def test_a_learner_that_always_names_the_commonest_class_is_weak_though_its_misses_look_like_noise():
+    labels = (torch.arange(SIZE) < 0.25 * SIZE).long()
+    loss, rival = with_rivals(torch.tensor([[2.0, 0]]).repeat(SIZE, 1), labels)
+    climate = Climate(context())
+    climate.add(loss, rival, lead(loss, rival))
+    climate.read(0, loss, lead(loss, rival), labels.bincount())
+    assert climate.noise == pytest.approx(0.25, abs=1e-3) and climate.weakness > features.WEAKNESS[1]
+
+
 def test_weakness_falls_early_in_a_run_and_never_later():
     climate = Climate(context(steps=10_000))
     errors = {500: 0.6, 2000: 0.4, 2500: 0.3, 5000: 0.1, 9000: 0.0}

@@ -14,7 +14,9 @@ MOST_CONFIDENT = 6.0  # −log(1 − p), so that no single outcome outweighs the
 OPENING = 256  # examples, whose mean loss later ones are measured against
 CENSUS = 4096  # examples that stand for all
 MOST_PENDING = 4096  # outcomes
-GUESSING = 0.07  # noise counts as weakness, less this: a learner that guesses also misses with confidence
+# A learner that guesses, or always names the commonest class, also misses with confidence. So noise, and the
+# whole error over that of chance, count as weakness too, less these.
+GUESSING, NAMING = 0.07, 0.45
 EARLY_EPOCHS, EARLY_SHARE = 3.0, 0.25  # a run is under way after both
 
 
@@ -76,7 +78,9 @@ class Climate(Stateful):
         self.noise = missed / total if total else 1.0
         self.error = ((leads < 0).sum() / shares.sum()).nan_to_num(1.0).item()
         chance = 1 - int(counts.max()) / (int(counts.sum()) + 1)
-        weakness = max((self.error - self.noise) / chance, self.noise - GUESSING)
+        weakness = max(
+            (self.error - self.noise) / chance, self.noise - GUESSING, self.error / chance - NAMING
+        )
         self.weakness = max(weakness, self.weakness) if self.under_way else weakness
         context = self.context
         self.under_way = step >= max(
