@@ -39,7 +39,9 @@ run it from the repository's root on an idle machine, with the [data](data.md) i
 
 Machine: {machine}. It is virtual, and its speed varied twofold between
 tables, so compare times only within one. The tables from the adaptive sampler's onwards were measured on
-earlier code, with an earlier `general`; the throughput table also predates the LSTM's limit of one thread.
+earlier code, with an earlier `general`, except the time inside the selector, the two on size, the loops'
+steps and the commands on digits, MNIST and IMDB. The throughput table also predates the LSTM's limit of one
+thread.
 """
 STRICT_NOTE = """\
 ## Strict protocol
