@@ -178,10 +178,10 @@ def compute(names: Sequence[str], state: State) -> Tensor:
 
 def weighted_sum(names: Sequence[str], state: State, weights: Tensor) -> Tensor:
     """`compute` times a linear policy's weights. Most gates are shut, so this is far less work."""
-    total, start = weights[-1], 0
+    total, start = state.everywhere(weights[-1]), 0
     for rows, gates in _rows_and_gates(names, state):
         for gate in gates:
             if gate:
                 total = torch.addmv(total, rows.T, weights[start : start + len(rows)], alpha=gate)
             start += len(rows)
-    return total.expand_as(state.loss).contiguous()
+    return total
