@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ndf.data.loading import load_data
     from ndf.search.stage_one import train_policy
     from ndf.selection.policy_file import load_policy
+    from ndf.selection.screen import screen
     from ndf.selection.select import select
     from ndf.training.predict import predict
     from ndf.training.stage_two import apply_policy
@@ -26,6 +27,7 @@ __all__ = [
     "load_data",
     "load_policy",
     "predict",
+    "screen",
     "select",
     "train_policy",
 ]
@@ -36,6 +38,7 @@ _HOMES = {
     "load_data": "ndf.data.loading",
     "load_policy": "ndf.selection.policy_file",
     "predict": "ndf.training.predict",
+    "screen": "ndf.selection.screen",
     "select": "ndf.selection.select",
     "train_policy": "ndf.search.stage_one",
 }

@@ -95,6 +95,7 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
 @click.command("apply-policy")
 @click.option("--policy", metavar="FILE|NAME", default="general", show_default=True, help=POLICY_HELP)
 @click.option("--out", metavar="DIR", type=Path, required=True, help="The run folder to write.")
+@options.screen
 @options.training
 @options.recipe
 @click.option("--decay", is_flag=True, help="Decay the paper recipe's rate to zero, as the tuned one's is.")
@@ -127,6 +128,7 @@ def apply_policy(as_json: bool, policy: str, out: Path, **settings: Any) -> None
 @click.option(
     "--out", metavar="DIR", type=Path, required=True, help="Keeps finished runs; reuse it to continue."
 )
+@options.screen
 @options.choice("--protocol", "strict", "paper", help="Tuned and decayed, or the paper's fixed schedule.")
 @click.option("--seeds", type=int, default=3, show_default=True, help="Paired seeds, counting from --seed.")
 @click.option("--target", type=float, help="The test accuracy that --protocol paper aims for.")

@@ -34,6 +34,11 @@ resume = click.option("--resume", is_flag=True, help="Continue what was interrup
 tensorboard = click.option(
     "--tensorboard", "log_to_tensorboard", is_flag=True, help="Also log to TensorBoard."
 )
+screen = click.option(
+    "--screen",
+    metavar="MODEL",
+    help="First leave out the labels that a pretrained model disputes: auto, a Hub id or a folder.",
+)
 recipe = choice("--recipe", "tuned", "paper", help="Our tuned, decayed recipe, or the paper's.")
 training = together(
     data_options.data,

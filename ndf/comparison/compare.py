@@ -19,6 +19,8 @@ from ndf.report import tables
 from ndf.report.pages import write_comparison_report
 from ndf.selection.methods import UNIFORM, Method
 from ndf.selection.policy import Policy
+from ndf.training.devices import threads
+from ndf.training.screening import model_name, screen_data
 from ndf.training.setup import make_setup
 from ndf.training.stage_two import PolicySpec, resolve
 from ndf.training.workers import worker_count
@@ -33,6 +35,7 @@ def compare(
     policies: PolicySpec | Sequence[PolicySpec],
     out: str | Path | None = None,
     *,
+    screen: str | Path | None = None,
     protocol: str = "strict",
     seeds: int = 3,
     seed: int = 0,
@@ -53,8 +56,11 @@ def compare(
         raise NdfError(f"--seed must be 0 or more, not {seed}")
     if target is not None and not (protocol == "paper" and 0 < target <= 1):
         raise NdfError("--target is a test accuracy from 0 to 1, and goes with --protocol paper")
-    methods = _methods([policies] if isinstance(policies, str | Path | Policy) else policies)
-    data = as_data(data)
+    specs = [policies] if isinstance(policies, str | Path | Policy) else policies
+    if not specs:
+        raise NdfError("name at least one --policy to compare with uniform")
+    methods, data = [*map(resolve, specs)], as_data(data)
+    screener = None if screen is None else model_name(screen, data)
     for method in methods:
         method.require_fit(len(data.classes))
     target = target or TARGETS.get(data.name)
@@ -67,6 +73,12 @@ def compare(
     count = worker_count(workers, setup.device, most=4 * len(LR_GRID))
 
     with _claimed(folder):
+        if screener:
+            with threads(count):
+                found = screen_data(data, screener, setup.device, progress)
+            found.seconds *= count  # a run here has one thread
+            methods = [method.after(found) for method in methods]
+        methods = _distinct(methods)
         runner = Runner(data, setup, folder and folder / RUNS, count, progress)
         with runner.pool:
             plan = (
@@ -79,10 +91,11 @@ def compare(
                 "ndf": __version__,
                 "protocol": protocol,
                 "data": data.describe(),
-                "settings": setup.describe(),
+                "settings": setup.describe() | {"screen": screener},
                 "seeds": numbers,
                 "hardware": runner.hardware,
                 "workers": count,
+                "examples_screened_out": found.left_out if screener else 0,
                 **plan.result(),
             }
         result["verdict"] = tables.verdict(result)
@@ -94,12 +107,10 @@ def compare(
     return result
 
 
-def _methods(specs: Sequence[PolicySpec]) -> list[Method]:
+def _distinct(given: Sequence[Method]) -> list[Method]:
     """Uniform is always run, so naming it adds nothing. Different files of one name are numbered."""
-    if not specs:
-        raise NdfError("name at least one --policy to compare with uniform")
     methods = {UNIFORM.name: UNIFORM}
-    for method in map(resolve, specs):
+    for method in given:
         twin = methods.get(method.name)
         if twin is None or twin.identity() != method.identity():
             name = f"{method.name} ({len(methods)})" if twin else method.name

@@ -35,7 +35,7 @@ class Arm:
         spent = about.get("seconds", 0) * about.get("workers", 1)
         return {
             "policy": self.method.name,
-            "keeps_everything": bool(self.method.policy and self.method.policy.keeps_everything),
+            "keeps_everything": bool(self.method.policy and self.method.identity() == UNIFORM.identity()),
             "epochs": self.epochs,
             "lr": self.lr,
             "held_out": self.held_out,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +41,13 @@ def held_out_size(size: int) -> int:
 
 def run_job(splits: tuple[Split, Split], job: Job) -> Outcome:
     train, judge = splits
-    steps = job.setup.steps(len(train))
+    method, size = job.method, len(train)
     if job.tuning:
-        train, judge = train.hold_out(held_out_size(len(train)), seed=~job.seed)
+        held, rest = train.cut(held_out_size(size), seed=~job.seed)
+        train, judge = train.take(rest), train.take(held)
+        method = replace(method, screen=method.screen and method.screen.take(rest))
     try:
-        run = Run(job.setup, train, job.method, job.seed, steps)
+        run = Run(job.setup, train, method, job.seed, size)
         curve = list(run.curve(judge, 1 if job.tuning else job.points, job.target))
     except Diverged:
         return {"diverged": True, "curve": [], "selection": None}

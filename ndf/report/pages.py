@@ -55,7 +55,13 @@ def _example(data: Data, row: int, remark: str) -> Example:
 
 def _selection_section(page: Page, data: Data | None, method: Method, selection: Record | None) -> None:
     drops = bool(selection and selection["most_dropped"])
-    note = "" if drops or data is None else "It dropped nothing."
+    note = (
+        ""
+        if drops or data is None
+        else "It dropped nothing that passed the screen."
+        if method.screen
+        else "It dropped nothing."
+    )
     if method.learned and method.learned.mode != "filter":
         note = "For an ordering, kept means drawn from the pool, and dropped means left for later."
     section = page.section(f"What {method.name} keeps", note)
@@ -71,9 +77,21 @@ def _selection_section(page: Page, data: Data | None, method: Method, selection:
             ]
 
 
+def _screen_section(page: Page, data: Data, method: Method) -> None:
+    if screen := method.screen:
+        labels, size = data.train.labels, len(data.classes)
+        counts = (each.bincount(minlength=size).tolist() for each in (labels, labels[~screen.keep.cpu()]))
+        rows = [
+            [name, f"{had:,}", f"{lost:,}"] for name, had, lost in zip(data.classes, *counts, strict=True)
+        ]
+        note = f"It left out {screen.left_out:,} examples, in {tables.duration(screen.seconds)}."
+        table = tables.Table("By label", ["label", "examples", "left out"], rows)
+        page.section("Screening", note).tables.append(table)
+
+
 def _suspects_section(page: Page, data: Data, suspects: Suspects) -> None:
     doubted = int((suspects.scores > 0.5).sum())
-    note = f"The learner preferred another class for {doubted:,} examples. The whole table is examples.csv."
+    note = f"Another class looks likelier for {doubted:,} examples. The whole table is examples.csv."
     page.section("Suspect labels", note).galleries["Most suspect"] = [
         _example(data, row, f"likelier {data.classes[suspects.rivals[row]]}, {suspects.scores[row]:.2f}")
         for row in suspects.order()[: min(doubted, MOST_SUSPECTS)].tolist()
@@ -126,6 +144,7 @@ def write_run_report(
     page.section("Training", "One seed. Points before the last read a fixed sample of the test split.")
     _accuracy_plots(page, {method.name: [curve]}, "test accuracy, %")
     page.sections[-1].tables.append(tables.class_table(result["by_class"]))
+    _screen_section(page, data, method)
     if sampler:
         page.section("The online sampler")
         page.plot("Policy loss", plots.policy_loss, {method.name: [sampler]})
@@ -147,6 +166,8 @@ def write_comparison_report(folder: Path, data: Data, methods: Sequence[Method],
     _accuracy_plots(page, {row["policy"]: row["curves"] for row in result["rows"]}, "test accuracy, %")
     if result["protocol"] == "strict":
         page.plot("Final accuracy against time", plots.final_accuracies, result, "train_seconds", "seconds")
+    for method in methods[:1]:  # they share one screen
+        _screen_section(page, data, method)
     for method, row in zip(methods, result["rows"][1:], strict=True):
         _selection_section(page, data, method, row["selection"])
     page.section("Settings").tables.append(

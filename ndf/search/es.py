@@ -23,7 +23,7 @@ def blur(policy: Policy) -> torch.Tensor:
     blocks = []
     for name in policy.features:
         feature = features.FEATURES[name]
-        bins = torch.arange(feature.rows or 1 if feature.binned else 1)
+        bins = torch.arange(feature.rows if feature.binned and feature.rows else 1)
         near = (-0.7 * (bins - bins[:, None]) ** 2).exp()
         blocks += [torch.nn.functional.normalize(near, dim=0)] * (features.width([name], 1) // len(bins))
     return torch.block_diag(*blocks, torch.ones(1, 1))

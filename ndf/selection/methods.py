@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ndf import files
 from ndf.errors import NdfError
 from ndf.selection.baselines.hardest import Hardest
 from ndf.selection.baselines.infobatch import InfoBatch
@@ -21,6 +22,7 @@ from ndf.selection.online_order import OnlineOrder
 from ndf.selection.order import Order
 from ndf.selection.policy import MIN_FLOOR, Policy
 from ndf.selection.policy_file import load_policy
+from ndf.selection.screen import Screen
 from ndf.selection.selector import Context, Selector
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
@@ -89,6 +91,10 @@ class Method:
     policy: Policy | None = None
     baseline: str = "uniform"
     settings: tuple[float, ...] = ()
+    screen: Screen | None = None  # it chooses among the examples that this keeps
+
+    def after(self, screen: Screen) -> "Method":
+        return replace(self, name=f"screened {self.name}", screen=screen)
 
     @property
     def learned(self) -> Policy | None:
@@ -126,7 +132,8 @@ class Method:
 
     def identity(self) -> Any:
         """Equal for methods that behave alike, whatever they are called."""
-        return self.learned.fingerprint() if self.learned else [self.baseline, *self.settings]
+        own = self.learned.fingerprint() if self.learned else [self.baseline, *self.settings]
+        return [own, files.digest([self.screen.source, self.screen.rows])] if self.screen else own
 
 
 UNIFORM = Method("uniform")

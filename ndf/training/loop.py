@@ -34,7 +34,7 @@ class Training(Stateful):
     hear every outcome.
     """
 
-    constants = ("setup", "seed", "data", "dev", "ranks", "network", "bfloat16")
+    constants = ("setup", "seed", "epoch", "data", "dev", "ranks", "network", "bfloat16")
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class Training(Stateful):
         *,
         seed: int,
         steps: int | None = None,
+        epoch: int | None = None,
         dev: Split | None = None,
         keep_ledger: bool = False,
         find_suspects: bool = False,
@@ -51,7 +52,8 @@ class Training(Stateful):
     ) -> None:
         self.setup, self.seed, self.dev, self.ranks = setup, seed, dev, ranks
         self.data = train.to(setup.device)
-        self.steps = steps or setup.steps(len(train))
+        self.epoch = epoch or len(train)  # examples, as the budget and the schedule count them
+        self.steps = steps or setup.steps(self.epoch)
         self.model = setup.learner.build(setup.task, seed).to(setup.device)
         if setup.task.sample.ndim == 4 and not setup.learner.as_given:
             self.model.to(memory_format=torch.channels_last)
@@ -156,7 +158,7 @@ class Training(Stateful):
         return loss.detach()
 
     def descend(self, optimizer: torch.optim.Optimizer) -> None:
-        rate = self.setup.recipe.rate(self.step, self.steps, len(self.data))
+        rate = self.setup.recipe.rate(self.step, self.steps, self.epoch)
         for group, scale in zip(optimizer.param_groups, self.scales, strict=True):
             group["lr"] = rate * scale
         optimizer.step()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ndf.data.dataset import Split
+from ndf.data.dataset import Split, stratified
 from ndf.ranks import ALONE, Ranks
 from ndf.report.examples import Suspects
 from ndf.selection.methods import Method
@@ -32,26 +32,29 @@ class Run(Stateful):
         train: Split,
         method: Method,
         seed: int,
-        steps: int | None = None,
+        epoch: int | None = None,
         find_suspects: bool = False,
         ranks: Ranks = ALONE,
     ) -> None:
-        steps = steps or setup.steps(len(train))
-        dev, self.rows = None, None
-        if count := method.dev_size(len(train)):  # what it reads must come from training data
-            held, self.rows = train.cut(count, seed)
-            train, dev = train.take(self.rows), train.take(held)
+        self.screen, dev = method.screen, None
+        self.rows = self.screen.keep.nonzero()[:, 0] if self.screen else torch.arange(len(train))
+        if count := method.dev_size(len(self.rows)):  # what it reads must come from training data
+            held, rest = stratified(train.labels.cpu()[self.rows], count, seed)
+            dev, self.rows = train.take(self.rows[held]), self.rows[rest]
         self.training = Training(
             setup,
-            train,
+            train.take(self.rows) if len(self.rows) < len(train) else train,
             method,
             seed=seed,
-            steps=steps,
+            epoch=epoch or len(train),
             dev=dev,
             keep_ledger=True,
             find_suspects=find_suspects,
             ranks=ranks,
         )
+        if self.screen:
+            self.training.seconds += self.screen.seconds
+            self.training.scored += len(train)
         self.points: list[Point] = []
         self.predictions = torch.empty(0)  # at the last point
 
@@ -98,18 +101,22 @@ class Run(Stateful):
         summary = training.selector.ledger.summary(
             training.data.labels, training.setup.task.classes, EXTREMES
         )
-        return summary if self.rows is None else renumber(summary, self.rows)
+        return renumber(summary, self.rows)
 
     def suspects(self, size: int) -> Suspects:
-        """By the `size` rows of the training split, held-out ones included."""
-        found = self.training.suspicion
+        """By the `size` rows of the training split. A row that was screened out has the screen's opinion."""
+        found, screen = self.training.suspicion, self.screen
         assert found
-        rows = torch.arange(size) if self.rows is None else self.rows
+        times, scores, rivals = torch.zeros(size), torch.full((size,), math.nan), torch.zeros(size)
+        if screen:
+            scores, rivals = screen.doubt.masked_fill(screen.keep, math.nan), screen.rival
 
-        def spread(values: Tensor, blank: float) -> Tensor:
-            return torch.full((size,), blank, dtype=values.dtype).index_copy_(0, rows, values.cpu())
+        def spread(values: Tensor, others: Tensor) -> Tensor:
+            return others.to("cpu", values.dtype).index_copy(0, self.rows, values.cpu())
 
-        return Suspects(spread(found.times, 0), spread(found.scores(), math.nan), spread(found.rival, 0))
+        return Suspects(
+            spread(found.times, times), spread(found.scores(), scores), spread(found.rival, rivals)
+        )
 
 
 def renumber(selection: dict[str, Any], rows: Tensor) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Stage two: train the full learner under a policy or a baseline, and write a run folder."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,10 +16,12 @@ from ndf.report.examples import examples_csv
 from ndf.report.pages import write_run_report
 from ndf.selection.methods import DEFAULT, Method, find_method
 from ndf.selection.policy import Policy
+from ndf.selection.screen import Screen
 from ndf.training import run_folder, tensorboard
 from ndf.training.resuming import Checkpointer, earlier_work
 from ndf.training.runs import Run, drop_rates
 from ndf.training.scoring import by_class
+from ndf.training.screening import model_name, screen_data
 from ndf.training.setup import make_setup
 
 PolicySpec = str | Path | Policy
@@ -39,6 +42,7 @@ def apply_policy(
     policy: PolicySpec = DEFAULT,
     out: str | Path | None = None,
     *,
+    screen: str | Path | None = None,
     learner: str | None = None,
     recipe: str = "tuned",
     epochs: float | None = None,
@@ -70,6 +74,7 @@ def apply_policy(
     )
     if resume and out is None:
         raise NdfError("resume needs the run's folder as out")
+    screener = None if screen is None else model_name(screen, data)
     test = data.load_test().to(setup.device)
     with joined(setup.device, distributed) as ranks:
         if ranks.count > 1 and setup.device.type != "cpu" and method.baseline.startswith("online"):
@@ -81,6 +86,7 @@ def apply_policy(
             "test_set_fingerprint": None if out is None else test.fingerprint(),
             "policy": method.name,
             "policy_fingerprint": method.identity(),
+            "screen": screener,
             **setup.describe(),
             "seed": seed,
             "device": setup.device.type,
@@ -95,6 +101,12 @@ def apply_policy(
             if "result" in earlier:
                 progress.say(f"The run in {out} has already finished.")
                 return earlier["result"]
+            if screener and "run" in earlier:
+                method = method.after(Screen(**earlier["run"]["screen"]))
+            elif screener:
+                method = method.after(
+                    ranks.ask_first(partial(screen_data, data, screener, setup.device, progress))
+                )
             run = Run(setup, data.train, method, seed, find_suspects=folder is not None, ranks=ranks)
             if "run" in earlier:
                 run.load_state_dict(earlier.pop("run"), setup.device)
@@ -154,6 +166,7 @@ def _figures(run: Run, data: Data, test: Split) -> dict[str, Any]:
         "balanced_accuracy": fmean(row["accuracy"] for row in classes),  # type: ignore[misc]
         "by_class": classes,
         "steps": run.training.steps,
+        "examples_screened_out": run.screen.left_out if run.screen else 0,
     }
 
 
