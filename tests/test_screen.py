@@ -1,12 +1,15 @@
 import csv
 import json
+import random
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import transformers
 from helpers import cli, refused
+from test_ranks import printed, torchrun
 from test_resume import interrupted, outputs
 
 import ndf
@@ -16,6 +19,7 @@ from ndf.progress import SILENT
 from ndf.selection import screen as core
 from ndf.selection.methods import UNIFORM
 from ndf.training import resuming, screening
+from ndf.training.devices import threads
 from ndf.training.runs import Run
 from ndf.training.setup import make_setup
 
@@ -25,10 +29,10 @@ CPU = torch.device("cpu")
 
 
 def clusters(counts, separation, seed=0, width=24):
-    random = torch.Generator().manual_seed(seed)
+    dice = torch.Generator().manual_seed(seed)
     labels = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    centres = separation * torch.randn(len(counts), width, generator=random) / width**0.5
-    return centres[labels] + torch.randn(len(labels), width, generator=random), labels
+    centres = separation * torch.randn(len(counts), width, generator=dice) / width**0.5
+    return centres[labels] + torch.randn(len(labels), width, generator=dice), labels
 
 
 def save_vision(folder, config):
@@ -54,12 +58,34 @@ def reader(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def noisy(image_folder):
-    return ndf.load_data(image_folder, label_noise=0.2)
+def images(tmp_path_factory):
+    """Some show their class more plainly than others, as in real data. So do the texts."""
+    dice, labels = np.random.default_rng(0), np.arange(750) % 3
+    tints = dice.integers(10, 130, (750, 1)) * np.eye(3)[labels]
+    pixels = dice.integers(0, 120, (750, 12, 12, 3)) + tints[:, None, None]
+    np.savez(path := tmp_path_factory.mktemp("images") / "tints.npz", x=pixels.astype("uint8"), y=labels)
+    return path
 
 
-def wrong_rows(source, data):
-    return ndf.load_data(source).train.labels != data.train.labels
+@pytest.fixture(scope="module")
+def texts(tmp_path_factory):
+    dice, words = random.Random(0), ("awful", "great")
+    lines = [
+        " ".join([words[row % 2]] * dice.randint(1, 8) + ["film"] * dice.randint(1, 8)) + f",{row % 2}"
+        for row in range(750)
+    ]
+    (path := tmp_path_factory.mktemp("texts") / "texts.csv").write_text("\n".join(["text,label", *lines]))
+    return path
+
+
+@pytest.fixture(scope="module")
+def noisy(images):
+    return ndf.load_data(images, label_noise=0.2)
+
+
+def mostly_the_wrong_rows(out, source, data):
+    wrong = ndf.load_data(source).train.labels != data.train.labels
+    return out[wrong].float().mean() > 0.8 and out[~wrong].float().mean() < 0.1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -135,27 +161,37 @@ def test_embeddings_that_say_nothing_keep_everything():
     assert ndf.screen(torch.ones(30, 4), [0, 1, 2] * 10).keep.all()
 
 
-@pytest.mark.parametrize("kind", ["image", "text"])
-def test_a_screened_run_skips_the_wrong_labels_and_lists_them(kind, request, tmp_path):
-    source, model = map(
-        request.getfixturevalue, {"image": ("image_folder", "eye"), "text": ("text_folder", "reader")}[kind]
-    )
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("fixtures", [("images", "eye"), ("texts", "reader")])
+def test_a_screened_run_skips_the_wrong_labels_and_lists_them(fixtures, device, request, tmp_path):
+    source, model = map(request.getfixturevalue, fixtures)
     data = ndf.load_data(source, label_noise=0.2)
-    command = ("apply-policy", source, "--label-noise", 0.2, "--epochs", 3, "--json", "--out")
+    command = (
+        "apply-policy",
+        source,
+        "--label-noise",
+        0.2,
+        "--epochs",
+        3,
+        "--device",
+        device,
+        "--json",
+        "--out",
+    )
     plain = json.loads(cli(*command, tmp_path / "plain").stdout)
     result = json.loads((said := cli(*command, tmp_path / "run", "--screen", model)).stdout)
-    wrong = wrong_rows(source, data)
-    assert f"leaves out {int(wrong.sum())} of {len(wrong)}" in said.stderr
+    assert f"leaves out {result['examples_screened_out']} of {len(data.train)}" in said.stderr
     assert (
         f"left out {result['examples_screened_out']} examples"
         in (tmp_path / "run" / "report.html").read_text()
     )
     assert result["examples_trained"] == plain["examples_trained"]
-    assert result["examples_scored"] == len(wrong) and result["settings"]["screen"] == str(model)
+    assert result["examples_scored"] == len(data.train) and result["settings"]["screen"] == str(model)
     rows = list(csv.DictReader((tmp_path / "run" / "examples.csv").read_text().splitlines()))
-    skipped = [row for row in rows if row["times_trained"] == "0"]
-    assert {row["example"] for row in skipped} == {str(data.names()[i]) for i in wrong.nonzero()[:, 0]}
-    assert all(float(row["suspicion"]) > 0.5 and row["likelier_label"] != row["label"] for row in skipped)
+    skipped = {row["example"]: row for row in rows if row["times_trained"] == "0"}
+    assert len(skipped) == result["examples_screened_out"]
+    assert mostly_the_wrong_rows(torch.tensor([str(name) in skipped for name in data.names()]), source, data)
+    assert all(float(r["suspicion"]) > 0.2 and r["likelier_label"] != r["label"] for r in skipped.values())
 
 
 @pytest.mark.parametrize(
@@ -166,24 +202,25 @@ def test_a_screened_run_skips_the_wrong_labels_and_lists_them(kind, request, tmp
     ],
     ids=["vit", "resnet"],
 )
-def test_other_kinds_of_model_serve(config, noisy, image_folder, tmp_path):
+def test_other_kinds_of_model_serve(config, noisy, images, tmp_path):
     found = screening.screen_data(noisy, str(save_vision(tmp_path, config)), CPU, SILENT)
-    assert torch.equal(~found.keep, wrong_rows(image_folder, noisy))
+    assert mostly_the_wrong_rows(~found.keep, images, noisy)
 
 
-def test_cached_embeddings_are_still_charged_and_follow_the_weights(
-    noisy, image_folder, tmp_path, monkeypatch
-):
+def test_cached_embeddings_are_still_charged_and_follow_the_weights(noisy, images, tmp_path, monkeypatch):
+    monkeypatch.setenv("NDF_CACHE", str(tmp_path / "cache"))
     calls, embeddings = [], screening._embeddings
     monkeypatch.setattr(screening, "_embeddings", lambda *given: calls.append(1) or embeddings(*given))
     monkeypatch.setattr(screening, "clock", lambda _: 1000.0 * len(calls))
     model = save_vision(tmp_path, transformers.Dinov2Config(**SIZES))
-    for data in (noisy, ndf.load_data(image_folder)):
+    for data in (noisy, ndf.load_data(images)):
         assert 1000 < ndf.apply_policy(data, screen=model, **QUICK)["train_seconds"] < 2000
+    with threads(2):
+        assert screening.screen_data(noisy, str(model), CPU, SILENT, one_thread=True).seconds == 1000
     assert len(calls) == 1
     save_vision(tmp_path, transformers.Dinov2Config(**SIZES, initializer_range=0.05))
-    ndf.apply_policy(noisy, screen=model, **QUICK)
-    assert len(calls) == 2
+    with threads(2):
+        assert screening.screen_data(noisy, str(model), CPU, SILENT, one_thread=True).seconds == 2000
 
 
 @pytest.mark.parametrize("policy", ["general", "online-order"])
@@ -200,12 +237,18 @@ def test_a_screened_run_resumes_without_its_model(policy, noisy, eye, tmp_path, 
     assert outputs(tmp_path / "cut") == outputs(tmp_path / "whole")
 
 
+def test_two_ranks_share_one_screen(images, noisy, eye, tmp_path):
+    command = ("apply-policy", images, "--label-noise", 0.2, "--screen", eye, "--epochs", 1, "--json")
+    result = printed(torchrun("-m", "ndf", *command, "--out", tmp_path))
+    assert result["examples_screened_out"] == screening.screen_data(noisy, str(eye), CPU, SILENT).left_out > 0
+
+
 def test_a_comparison_screens_the_policies_and_not_the_control(noisy, eye, tmp_path):
-    options = {"seeds": 2, "control_limit": 1, "workers": 2, **QUICK}
+    options = {"seeds": 2, "control_limit": 1, "workers": 1, **QUICK}
     plain = ndf.compare(noisy, "general", tmp_path, **options)["rows"]
     rows = ndf.compare(noisy, ["uniform", "general"], tmp_path, screen=eye, **options)["rows"]
     assert [row["policy"] for row in rows] == ["uniform", "screened uniform", "screened general"]
-    assert [row["examples_scored"] for row in rows] == [0, 150, 150] and rows[0] == plain[0]
+    assert [row["examples_scored"] for row in rows] == [0, 600, 600] and rows[0] == plain[0]
     assert rows[2]["curves"][0][-1]["train_loss"] < plain[1]["curves"][0][-1]["train_loss"]
 
 

@@ -75,8 +75,7 @@ def compare(
     with _claimed(folder):
         if screener:
             with threads(count):
-                found = screen_data(data, screener, setup.device, progress)
-            found.seconds *= count  # a run here has one thread
+                found = screen_data(data, screener, setup.device, progress, one_thread=True)
             methods = [method.after(found) for method in methods]
         methods = _distinct(methods)
         runner = Runner(data, setup, folder and folder / RUNS, count, progress)

@@ -84,7 +84,7 @@ def _screen_section(page: Page, data: Data, method: Method) -> None:
         rows = [
             [name, f"{had:,}", f"{lost:,}"] for name, had, lost in zip(data.classes, *counts, strict=True)
         ]
-        note = f"It left out {screen.left_out:,} examples, in {tables.duration(screen.seconds)}."
+        note = f"It left out {screen.left_out:,} examples, and costs a run {tables.duration(screen.seconds)}."
         table = tables.Table("By label", ["label", "examples", "left out"], rows)
         page.section("Screening", note).tables.append(table)
 

@@ -138,4 +138,6 @@ def _fit(scores: Tensor, labels: Tensor, noisy: bool) -> tuple[float, Tensor]:
         return total.detach()
 
     optimizer.step(cost)
-    return float(cost()) * len(rows), joint(scores, labels).detach().softmax(1)
+    nats = float(cost()) * len(rows)
+    with torch.no_grad():
+        return nats, joint(scores, labels).softmax(1)

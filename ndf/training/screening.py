@@ -37,30 +37,34 @@ def model_name(spec: str | Path, data: Data) -> str:
     return MODELS[data.encoder.kind] if spec.lower() == "auto" else spec
 
 
-def screen_data(data: Data, name: str, device: torch.device, progress: Progress) -> Screen:
-    embeddings, seconds, source = embed_data(data, name, device, progress)
+def screen_data(
+    data: Data, name: str, device: torch.device, progress: Progress, one_thread: bool = False
+) -> Screen:
+    """With `one_thread`, it is charged the time of all its threads, to stand beside runs that have one."""
+    embeddings, about = embed_data(data, name, device, progress)
     start = clock(device)
     found = screen(embeddings, data.train.labels)
+    seconds = (about["seconds"] + clock(device) - start) * (about["threads"] if one_thread else 1)
     progress.say(f"Screening with {name} leaves out {found.left_out:,} of {len(found.keep):,} examples.")
-    return replace(found, seconds=seconds + clock(device) - start, source=source)
+    return replace(found, seconds=seconds, source=about["source"])
 
 
-def embed_data(data: Data, name: str, device: torch.device, progress: Progress) -> tuple[Tensor, float, str]:
-    """Embeddings, their seconds and their model's digest. A cached answer still costs its seconds."""
+def embed_data(data: Data, name: str, device: torch.device, progress: Progress) -> tuple[Tensor, Any]:
+    """Embeddings are cached with the time that they took, so a later run is charged the same."""
     model, feed = _load(name, data)
-
-    def embed() -> Entry:
-        start = clock(device)
-        embeddings = _embeddings(model.to(device), feed, data, progress)
-        return {"embeddings": embeddings}, {"seconds": clock(device) - start}
-
     weights = [float(each.detach().numpy().sum(dtype=float)) for each in model.parameters()]
     fed = [torch.as_tensor(each).tolist() for each in feed(data.train.inputs[:2]).values()]
     source = files.digest([weights, fed, encoder_to_json(data.encoder)])
+
+    def embed() -> Entry:
+        start, width = clock(device), torch.get_num_threads() if device.type == "cpu" else 1
+        embeddings = _embeddings(model.to(device), feed, data, progress)
+        about = {"seconds": clock(device) - start, "threads": width, "source": source}
+        return {"embeddings": embeddings}, about
+
     inputs = Split(data.train.inputs, torch.empty(0)).fingerprint()  # whatever the labels
-    machine = [hardware(device), device.type == "cpu" and torch.get_num_threads()]
-    tensors, about = cached([source, inputs, machine], embed)
-    return tensors["embeddings"], about["seconds"], source
+    tensors, about = cached([source, inputs, hardware(device)], embed)
+    return tensors["embeddings"], about
 
 
 def _load(name: str, data: Data) -> tuple[Any, Feed]:

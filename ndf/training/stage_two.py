@@ -6,6 +6,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import loky
+import torch
+
 from ndf import files
 from ndf.data.dataset import Data, Split
 from ndf.data.loading import as_data
@@ -18,6 +21,7 @@ from ndf.selection.methods import DEFAULT, Method, find_method
 from ndf.selection.policy import Policy
 from ndf.selection.screen import Screen
 from ndf.training import run_folder, tensorboard
+from ndf.training.devices import threads
 from ndf.training.resuming import Checkpointer, earlier_work
 from ndf.training.runs import Run, drop_rates
 from ndf.training.scoring import by_class
@@ -104,9 +108,9 @@ def apply_policy(
             if screener and "run" in earlier:
                 method = method.after(Screen(**earlier["run"]["screen"]))
             elif screener:
-                method = method.after(
-                    ranks.ask_first(partial(screen_data, data, screener, setup.device, progress))
-                )
+                with threads(min(ranks.count * torch.get_num_threads(), loky.cpu_count())):  # the others wait
+                    found = ranks.ask_first(partial(screen_data, data, screener, setup.device, progress))
+                method = method.after(found)
             run = Run(setup, data.train, method, seed, find_suspects=folder is not None, ranks=ranks)
             if "run" in earlier:
                 run.load_state_dict(earlier.pop("run"), setup.device)
