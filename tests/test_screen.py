@@ -185,6 +185,7 @@ def test_a_screened_run_skips_the_wrong_labels_and_lists_them(fixtures, device, 
         f"left out {result['examples_screened_out']} examples"
         in (tmp_path / "run" / "report.html").read_text()
     )
+    assert [each["settings"]["policy"] for each in (plain, result)] == ["general", "uniform"]
     assert result["examples_trained"] == plain["examples_trained"]
     assert result["examples_scored"] == len(data.train) and result["settings"]["screen"] == str(model)
     rows = list(csv.DictReader((tmp_path / "run" / "examples.csv").read_text().splitlines()))

@@ -93,7 +93,9 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
 
 
 @click.command("apply-policy")
-@click.option("--policy", metavar="FILE|NAME", default="general", show_default=True, help=POLICY_HELP)
+@click.option(
+    "--policy", metavar="FILE|NAME", show_default="general; with --screen, uniform", help=POLICY_HELP
+)
 @click.option("--out", metavar="DIR", type=Path, required=True, help="The run folder to write.")
 @options.screen
 @options.training
@@ -104,7 +106,7 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
 @options.overwrite
 @options.tensorboard
 @options.as_json
-def apply_policy(as_json: bool, policy: str, out: Path, **settings: Any) -> None:
+def apply_policy(as_json: bool, policy: str | None, out: Path, **settings: Any) -> None:
     """Stage two: train the full learner on DATA under a policy."""
     from ndf.cli.display import progress_bars, show
     from ndf.report.pages import REPORT, run_summary

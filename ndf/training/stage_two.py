@@ -17,7 +17,7 @@ from ndf.progress import SILENT, Progress
 from ndf.ranks import joined, restarted
 from ndf.report.examples import examples_csv
 from ndf.report.pages import write_run_report
-from ndf.selection.methods import DEFAULT, Method, find_method
+from ndf.selection.methods import DEFAULT, UNIFORM, Method, find_method
 from ndf.selection.policy import Policy
 from ndf.selection.screen import Screen
 from ndf.training import run_folder, tensorboard
@@ -43,7 +43,7 @@ def resolve(spec: PolicySpec) -> Method:
 
 def apply_policy(
     data: Data | str | Path,
-    policy: PolicySpec = DEFAULT,
+    policy: PolicySpec | None = None,
     out: str | Path | None = None,
     *,
     screen: str | Path | None = None,
@@ -63,6 +63,8 @@ def apply_policy(
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
     """Train, test, and return the figures that `ndf apply-policy --json` prints."""
+    if policy is None:  # after a screen, `general` did no better on held-out data, and at times worse
+        policy = DEFAULT if screen is None else UNIFORM.name
     method, data = resolve(policy), as_data(data)
     method.require_fit(len(data.classes))
     setup = make_setup(
