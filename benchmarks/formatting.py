@@ -37,6 +37,10 @@ def points(values: Sequence[float], sign: str = "") -> str:
     return f"{100 * mean:{sign}.2f}" + f" ± {100 * margin:.2f}" * (len(values) > 1)
 
 
+def gap(row: dict[str, Any], control: dict[str, Any]) -> str:
+    return points([a - b for a, b in zip(row["accuracies"], control["accuracies"], strict=True)], "+")
+
+
 def throughput_row(row: dict[str, Any]) -> list[str]:
     rates = row["examples_per_second"]
     ours, stock = (

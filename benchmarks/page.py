@@ -2,7 +2,16 @@
 
 from pathlib import Path
 
-from benchmarks import headline, page_costs, page_gpu, page_methods, page_own_loop, page_timing, page_transfer
+from benchmarks import (
+    headline,
+    page_costs,
+    page_gpu,
+    page_methods,
+    page_own_loop,
+    page_screening,
+    page_timing,
+    page_transfer,
+)
 from benchmarks.common import RESULTS, recorded, stage_one_figures
 from benchmarks.formatting import command, markdown, standings, throughput_row
 from ndf.report.tables import Table, duration
@@ -28,6 +37,7 @@ REMARKS = {
 PAPER = {
     "mnist-paper": ("MNIST", "about 45%"),
     "imdb-paper": ("IMDB", "about 75%"),
+    "cifar10-paper": ("CIFAR-10, ResNet-32", "about 50%"),
 }
 
 INTRODUCTION = """\
@@ -59,8 +69,8 @@ Every run uses the paper's optimiser. `general` is as shipped; the other policie
 signal, learned with one seed. `-es-fresh` and `-reinforce` start blank, in episodes much shorter than these
 runs, and `-reinforce` has the paper's features, network and −log(i/T) reward. `-near-misses` starts from a
 curve chosen on held-out training data. The paper (Fan et al. 2018) gives no target for IMDB or CIFAR-10, and
-its LSTM is larger than the one used here. ResNet-32 on CIFAR-10 is unmeasured; its command is
-`python -m benchmarks.standings cifar10-paper`.
+its LSTM is larger than the one used here. ResNet-32 reaches its target before its rate first drops, while its
+accuracy still moves by points from one check to the next, so that one seed shows neither a gain nor a loss.
 """
 
 
@@ -101,7 +111,7 @@ def page() -> str:
     parts = [INTRODUCTION.format(machine="; ".join(machines)), STRICT_NOTE]
     for name, title in STRICT.items():
         parts += [*standings(name, title), *REMARKS.get(name, [])]
-    parts.append(PAPER_NOTE)
+    parts += [*page_screening.sections(), PAPER_NOTE]
     for name, (title, reported) in PAPER.items():
         parts += standings(name, title, f" The paper's filter needs {reported} of the unfiltered examples.")
     parts += [*page_transfer.sections(), *stage_one(), *page_methods.sections()]

@@ -3,19 +3,14 @@
 from typing import Any
 
 from benchmarks.common import IMBALANCE, recorded
-from benchmarks.formatting import command, markdown, points
+from benchmarks.formatting import command, gap, markdown
 from benchmarks.transfer import GENERAL, SHIPPED
 from ndf.report.tables import NONE, Table, times
 
 
 def _gaps(result: dict[str, Any], names: list[str]) -> list[str]:
     uniform, rows = result["rows"][0], {row["policy"]: row for row in result["rows"]}
-    gaps = [
-        points([a - b for a, b in zip(rows[name]["accuracies"], uniform["accuracies"], strict=True)], "+")
-        if name in rows
-        else NONE
-        for name in names
-    ]
+    gaps = [gap(rows[name], uniform) if name in rows else NONE for name in names]
     run = "{learner}, {epochs:g} epochs".format(**result["settings"]) + f", {len(result['seeds'])} seeds"
     return [result["work"], run, f"{100 * uniform['accuracy']:.2f}", *gaps]
 
@@ -36,7 +31,8 @@ def sections() -> list[str]:
   2000, van der Putten and van Someren), income (Impact Resources) and Spambase (Hopkins and others).
 
 `-noisy` has 20% wrong training labels. `-imbalanced` thins the training classes down to one in {IMBALANCE},
-and keeps the even test set. Transfer from the convnet to a ResNet is unmeasured.
+and keeps the even test set. `general` was learned with no ResNet; its one run with
+[ResNet-32](#cifar-10-resnet-32) shows no gain, and the strict protocol is unmeasured there.
 """
     first, title = ["data", "run", "uniform %"], "Points above uniform at an equal budget, with 95% intervals"
     general = [

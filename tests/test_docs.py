@@ -38,6 +38,13 @@ def test_the_python_example_runs():
     assert names["result"]["test_accuracy"] > 0.85 and len(names["standings"]["rows"]) == 3
 
 
+def test_the_screening_example_runs():
+    (block,) = blocks("screening.md", "python")
+    exec(block, names := {})
+    keep = names["found"].keep
+    assert keep[:600].sum() < 60 and keep[600:].sum() > 2200 and len(names["cleaned"]) == keep.sum()
+
+
 def test_the_own_loop_examples_run():
     exec("".join(blocks("own-loop.md", "python")), names := {})
     inputs, labels = names["dataset"].tensors
