@@ -37,8 +37,14 @@ def points(values: Sequence[float], sign: str = "") -> str:
     return f"{100 * mean:{sign}.2f}" + f" ± {100 * margin:.2f}" * (len(values) > 1)
 
 
-def gap(row: dict[str, Any], control: dict[str, Any]) -> str:
-    return points([a - b for a, b in zip(row["accuracies"], control["accuracies"], strict=True)], "+")
+def gap(row: dict[str, Any]) -> str:
+    return f"{100 * row['gap']:+.2f} ± {100 * row['gap_margin']:.2f}"
+
+
+def baseline_cells(result: dict[str, Any]) -> list[str]:
+    """A comparison's data, its run, and uniform's accuracy."""
+    run = "{learner}, {epochs:g} epochs".format(**result["settings"]) + f", {len(result['seeds'])} seeds"
+    return [result["work"], run, f"{100 * result['rows'][0]['accuracy']:.2f}"]
 
 
 def throughput_row(row: dict[str, Any]) -> list[str]:

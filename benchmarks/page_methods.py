@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import Any
 
 from benchmarks.common import recorded
-from benchmarks.formatting import command, markdown, points
+from benchmarks.formatting import command, gap, markdown, points
 from ndf.report import tables
 from ndf.report.tables import Table, duration
 
@@ -60,13 +60,9 @@ def algorithms() -> list[str]:
 
     def cells(result: dict[str, Any], place: int) -> list[str]:
         row, search = result["rows"][place + 1], result["stage_one"][place]
-        gap = (
-            "keeps everything"
-            if row["keeps_everything"]
-            else f"{100 * row['gap']:+.2f} ± {100 * row['gap_margin']:.2f}"
-        )
+        lead = "keeps everything" if row["keeps_everything"] else gap(row)
         trial = 100 * (search["dev_accuracy"] - search["uniform_dev_accuracy"])
-        return [f"{duration(search['seconds'])}, {trial:+.2f}", f"{100 * row['accuracy']:.2f}", gap]
+        return [f"{duration(search['seconds'])}, {trial:+.2f}", f"{100 * row['accuracy']:.2f}", lead]
 
     rows = [
         [

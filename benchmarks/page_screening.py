@@ -3,7 +3,7 @@
 from typing import Any
 
 from benchmarks.common import recorded
-from benchmarks.formatting import command, gap, markdown
+from benchmarks.formatting import baseline_cells, command, gap, markdown
 from ndf.report.tables import Table, duration
 
 HEAD = f"""\
@@ -25,10 +25,8 @@ def _gains(result: dict[str, Any]) -> list[str]:
     best = max(result["control"], key=lambda row: row["accuracy"])
     longest = max(row["epochs"] for row in result["control"])
     return [
-        result["work"],
-        "{learner}, {epochs:g} epochs".format(**result["settings"]) + f", {len(result['seeds'])} seeds",
-        f"{100 * uniform['accuracy']:.2f}",
-        *(gap(row, uniform) for row in others),
+        *baseline_cells(result),
+        *map(gap, others),
         f"{100 * best['accuracy']:.2f} at {best['epochs']:g} (up to {longest:g} tried)",
         duration(uniform["train_seconds"]),
         duration(others[-1]["train_seconds"]),

@@ -3,16 +3,14 @@
 from typing import Any
 
 from benchmarks.common import IMBALANCE, recorded
-from benchmarks.formatting import command, gap, markdown
+from benchmarks.formatting import baseline_cells, command, gap, markdown
 from benchmarks.transfer import GENERAL, SHIPPED
 from ndf.report.tables import NONE, Table, times
 
 
 def _gaps(result: dict[str, Any], names: list[str]) -> list[str]:
-    uniform, rows = result["rows"][0], {row["policy"]: row for row in result["rows"]}
-    gaps = [gap(rows[name], uniform) if name in rows else NONE for name in names]
-    run = "{learner}, {epochs:g} epochs".format(**result["settings"]) + f", {len(result['seeds'])} seeds"
-    return [result["work"], run, f"{100 * uniform['accuracy']:.2f}", *gaps]
+    rows = {row["policy"]: row for row in result["rows"]}
+    return [*baseline_cells(result), *(gap(rows[name]) if name in rows else NONE for name in names)]
 
 
 def sections() -> list[str]:

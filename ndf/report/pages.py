@@ -55,13 +55,8 @@ def _example(data: Data, row: int, remark: str) -> Example:
 
 def _selection_section(page: Page, data: Data | None, method: Method, selection: Record | None) -> None:
     drops = bool(selection and selection["most_dropped"])
-    note = (
-        ""
-        if drops or data is None
-        else "It dropped nothing that passed the screen."
-        if method.screen
-        else "It dropped nothing."
-    )
+    nothing = "It dropped nothing that passed the screen." if method.screen else "It dropped nothing."
+    note = "" if drops or data is None else nothing
     if method.learned and method.learned.mode != "filter":
         note = "For an ordering, kept means drawn from the pool, and dropped means left for later."
     section = page.section(f"What {method.name} keeps", note)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ndf import files
+from ndf import files, seeds
 from ndf.data.cache import Entry, cached
 from ndf.data.dataset import Data, Split
 from ndf.data.encoders import FIRST_WORD, PAD, TextEncoder, encoder_to_json
@@ -77,8 +77,7 @@ def _load(name: str, data: Data) -> tuple[Any, Feed]:
     transformers.logging.disable_progress_bar()
     safe: dict[str, Any] = {"trust_remote_code": False}
     try:
-        with torch.random.fork_rng([]):  # a part that the file lacks is initialised at random
-            torch.default_generator.manual_seed(0)
+        with seeds.borrowed(0, torch.device("cpu")):  # a part that the file lacks is initialised at random
             model, loaded = transformers.AutoModel.from_pretrained(
                 name, dtype=torch.float32, output_loading_info=True, **safe
             )
