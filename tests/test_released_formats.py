@@ -3,15 +3,16 @@
 import json
 import shutil
 import struct
-from pathlib import Path
 
 import pytest
+import released
 from helpers import cli, refused
 
 import ndf
 from ndf.selection.describe import keep_table
 
-V1 = Path(__file__).parent / "fixtures" / "v1"
+V1 = released.V1
+OUTPUTS = json.loads((V1 / "outputs.json").read_text())  # as commit 660834b gave them
 
 
 def test_a_version_1_policy_keeps_its_meaning(digits, tmp_path):
@@ -55,3 +56,21 @@ def test_a_run_folder_that_claims_absurd_inputs_is_refused(change, tmp_path):
     saved = json.loads(path.read_text())
     path.write_text(json.dumps(saved | {"encoder": saved["encoder"] | change}))
     assert "damaged" in refused("predict", tmp_path / "run", "digits")
+
+
+@pytest.mark.parametrize("wrong_share", [0.0, 0.25])
+@pytest.mark.parametrize(("policy", "reported"), released.CHOICES)
+def test_a_version_1_policy_makes_the_same_choices(policy, reported, wrong_share):
+    expected = OUTPUTS["choices"][f"{policy} {reported} {wrong_share}"]
+    assert released.choices(policy, reported, wrong_share) == expected
+
+
+@pytest.mark.parametrize("policy", OUTPUTS["times_trained"])
+def test_a_version_1_policy_trains_on_the_same_examples(policy, tmp_path):
+    assert released.times_trained(policy, tmp_path) == OUTPUTS["times_trained"][policy]
+
+
+@pytest.mark.parametrize("run", released.PREDICTIONS)
+def test_version_1_encoders_give_the_same_predictions(run):
+    expected = [[label, pytest.approx(chance, abs=1e-4)] for label, chance in OUTPUTS["predictions"][run]]
+    assert released.predictions(run) == expected
