@@ -176,17 +176,17 @@ class Training(Stateful):
         share = self.ranks.share(inputs).to(self.setup.device)
         return self.ranks.gather(logits_of(self.model, share, self.bfloat16), len(inputs))
 
-    def predictions(self, split: Split) -> Tensor:
+    def finite_logits(self, split: Split) -> Tensor:
         logits = self.logits(split.inputs)
         if not logits.isfinite().all():
             raise self._diverged("the outputs were not finite")
-        return logits.argmax(1).to(split.labels.device)
+        return logits.to(split.labels.device)
 
     def accuracy(self, split: Split, balanced: bool = False) -> float:
         """Or the learner's own metric, if it has one."""
         metric = self.setup.learner.metric
         if metric is None:
-            return accuracy_of(self.predictions(split), split.labels, balanced)
+            return accuracy_of(self.finite_logits(split).argmax(1), split.labels, balanced)
         if not math.isfinite(value := metric(self.model, split.inputs)):
             raise self._diverged("the metric was not finite")
         return value

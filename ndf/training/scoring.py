@@ -22,6 +22,12 @@ def by_class(predictions: Tensor, labels: Tensor) -> dict[int, tuple[int, int]]:
     return dict(zip(classes.tolist(), zip(right.tolist(), counts.tolist(), strict=True), strict=True))
 
 
+def log_loss_of(logits: Tensor, labels: Tensor) -> float:
+    """Mean cross-entropy in nats. A label that training never had (−1) has no probability, and is skipped."""
+    total = nn.functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum")
+    return float(total / (labels >= 0).sum().clamp(min=1))
+
+
 def accuracy_of(predictions: Tensor, labels: Tensor, balanced: bool = False) -> float:
     if not balanced:
         return int((predictions == labels).sum()) / len(labels)

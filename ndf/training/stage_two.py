@@ -158,7 +158,7 @@ def _train(
 
 
 def _figures(run: Run, data: Data, test: Split) -> dict[str, Any]:
-    names = ("test_accuracy", "examples_trained", "examples_scored", "train_seconds")
+    names = ("test_accuracy", "test_log_loss", "examples_trained", "examples_scored", "train_seconds")
     classes = [
         {
             "class": data.classes[number] if number >= 0 else UNSEEN,
