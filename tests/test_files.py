@@ -15,7 +15,7 @@ from helpers import COLOURS, picture
 from PIL import Image
 
 import ndf
-from ndf.data import memory, sources
+from ndf.data import memory, overlap, sources
 from ndf.data.columns import choose_label
 from ndf.data.delimited import read_delimited
 from ndf.data.encoders import ImageEncoder
@@ -334,3 +334,11 @@ def test_text_without_spaces_is_read_by_character(write):
         write("text,label\n这个很好 ok,1\n这个很差,0\n"), test=write("text,label\n很好,1\n", "test.csv")
     )
     assert data.encoder.show(data.load_test().inputs[0]) == "很 好" and "ok" in data.encoder.vocabulary
+
+
+def test_overlap_counts_the_test_rows_that_training_has_and_paths_lists_what_was_read(write):
+    train, test = write(lines(PEOPLE[:30])), write(lines(PEOPLE[23:]), "test.csv")
+    labels = write(lines(PEOPLE[:30]), "labels.csv")
+    data = ndf.load_data(train, test=test, labels=f"{labels}:label")
+    assert overlap(data.train, data.load_test()) == 7
+    assert data.paths == (train, test, labels) and ndf.load_data("digits").paths == ()

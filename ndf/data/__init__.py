@@ -1,1 +1,5 @@
-"""Sources to tensors, splits, and batched augmentation."""
+"""Turning a user's files into tensors, split for training and testing."""
+
+from ndf.data.splits import overlap
+
+__all__ = ["overlap"]

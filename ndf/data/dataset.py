@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -55,6 +56,7 @@ class Data:
     classes: tuple[str, ...]
     label_noise: float = 0.0
     labels: str | None = None
+    paths: tuple[Path, ...] = ()  # These local files and folders were read, so no output may replace them.
     notes: tuple[str, ...] = ()  # what was inferred, for the user to check
     # How the user finds each training example in the source: a file name, a line or a row.
     names: Callable[[], Sequence[str | int]] = tuple

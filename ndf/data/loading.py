@@ -84,9 +84,16 @@ def load_data(
         classes=classes,
         label_noise=label_noise,
         labels=labels and Path(labels).name,
+        paths=input_paths(name, test, labels_file),
         notes=() if sources.is_built_in(name) else tuple(about["notes"]),
         names=lambda: unpacked(tensors["names"]),
     )
+
+
+def input_paths(*names: str | Path | None) -> tuple[Path, ...]:
+    """Return the resolved local file or folder behind each name. `digits` and Hub ids have none."""
+    places = [sources.find(name).place for name in names if name is not None]
+    return tuple(dict.fromkeys(place.resolve() for place in places if isinstance(place, Path)))
 
 
 def as_data(data: Data | str | Path) -> Data:
