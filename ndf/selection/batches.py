@@ -1,5 +1,6 @@
 """Reading a user's data set, and calling a user's model on what comes out."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -77,6 +78,17 @@ def device_of(model: nn.Module) -> torch.device:
     return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
 
 
+def _called(model: nn.Module, inputs: Sequence[Any]) -> Any:
+    """Inputs nested as in ((a, b), y) are unpacked, unless the model takes them as one argument."""
+    if len(inputs) == 1 and isinstance(nested := inputs[0], list | tuple | Mapping):
+        names = list(inspect.signature(model.forward).parameters)
+        if isinstance(nested, Mapping):
+            return model(**nested) if len(names) > 1 or set(names) == set(nested) else model(nested)
+        if len(names) >= len(nested):
+            inputs = nested
+    return model(*inputs)
+
+
 def usual_forward(model: nn.Module, batch: Any) -> tuple[Any, Any]:
     """A tuple ends in its targets. A dict's other entries go by keyword, unless there is only one."""
     if isinstance(batch, Mapping) and (key := next((name for name in LABEL_KEYS if name in batch), None)):
@@ -84,7 +96,7 @@ def usual_forward(model: nn.Module, batch: Any) -> tuple[Any, Any]:
         outputs = model(*inputs.values()) if len(inputs) == 1 else model(**inputs)
         return getattr(outputs, "logits", outputs), batch[key]
     if isinstance(batch, list | tuple) and len(batch) > 1:
-        outputs = model(*batch[:-1])
+        outputs = _called(model, batch[:-1])
         return getattr(outputs, "logits", outputs), batch[-1]
     raise NdfError(
         f"a batch must be (inputs, labels), or a dict with one of {', '.join(LABEL_KEYS)}; "

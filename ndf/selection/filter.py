@@ -32,7 +32,7 @@ class Filter(Sieve):
     def decide(self, step: int, indices: Tensor) -> tuple[Tensor, Tensor]:
         policy, state = self.observer.policy, self.observer.state(step, indices)
         chances, unseen = policy.chances(policy.judge(state)), state.loss.isnan()
-        given = self.observer.protected(indices, chances.masked_fill(unseen, 1.0))
+        given = self.observer.protected(indices, self.observer.completed(state, chances))
         keep = self.toss(given)
         if self.watch:
             values = features.compute(policy.features, state)

@@ -104,6 +104,15 @@ class Observer(Stateful):
             dev_accuracy=self.dev_accuracy,
         )
 
+    def unseen(self, state: features.State) -> Tensor:
+        return torch.zeros_like(state.loss, dtype=torch.bool) if self.fresh else state.visits == 0
+
+    def completed(self, state: features.State, favour: Tensor) -> Tensor:
+        """An unseen example gets full favour, and one that was seen but gave no outcome gets the average."""
+        unknown = state.loss.isnan()
+        average = favour.masked_fill(unknown, torch.nan).nanmean()
+        return torch.where(unknown, average, favour).masked_fill_(self.unseen(state), 1.0).nan_to_num_(1.0)
+
     def protected(self, indices: Tensor, favour: Tensor) -> Tensor:
         """A rare class looks hard or mislabelled to the learner, so it gets the average favour at least."""
         if self.rare is None:

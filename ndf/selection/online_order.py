@@ -21,6 +21,7 @@ from ndf import seeds
 from ndf.selection.selector import Batch, Context, Selector
 
 WIDTH = 32
+LONGEST_SEQUENCE = 65_535
 REWARD_EVERY, UPDATE_EVERY = 20, 100  # steps
 REWARD_SCALE, BASELINE_DECAY, ENTROPY_WEIGHT, RATE = 80.0, 0.9, 1e-4, 3.5e-4
 
@@ -41,6 +42,15 @@ class Networks(nn.Module):
             hidden[state] = torch.lstm_cell(values, hidden[state], *weights)
             values = hidden[2 * layer]
         return values
+
+
+def _in_pieces(lstm: nn.LSTM, sequence: Tensor) -> Tensor:
+    """The LSTM's outputs over a sequence that may be longer than cuDNN allows."""
+    outputs, hidden = [], None
+    for piece in sequence.split(LONGEST_SEQUENCE):
+        output, hidden = lstm(piece, hidden)
+        outputs.append(output)
+    return torch.cat(outputs)
 
 
 class OnlineOrder(Selector):
@@ -108,11 +118,11 @@ class OnlineOrder(Selector):
         """What the decoder was given at each draw of this window, with its graph."""
         networks, size = self.networks, self.context.batch_size
         values = self.bank[torch.cat(self.drawn)]
-        states, _ = networks.logger(torch.cat([values, torch.cat(self.logits)], 1))
+        states = _in_pieces(networks.logger, torch.cat([values, torch.cat(self.logits)], 1))
         start = values.new_zeros(1, WIDTH)
         summaries = torch.cat([start, networks.summary(states[size - 1 :: size])[:-1]])
         given = torch.cat([summaries.repeat_interleave(size, 0), torch.cat([start, values[:-1]])], 1)
-        return networks.policy(networks.encoder(given))[0]
+        return _in_pieces(networks.policy, networks.encoder(given))
 
     def backward(self) -> float:
         """Accumulate the gradient of the window's mean policy loss, and return that loss."""

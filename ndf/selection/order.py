@@ -96,11 +96,11 @@ class Order(Selector):
         context, policy, indices = self.context, self.observer.policy, self.pool()
         state = self.observer.state(step, indices)
         unseen = state.loss.isnan()
-        rates = policy.judge(state).sigmoid_().masked_fill_(unseen, 1.0).nan_to_num_(1.0).clamp_(LEAST_RATE)
+        rates = self.observer.completed(state, policy.judge(state).sigmoid_()).clamp_(LEAST_RATE)
         given = self.observer.protected(indices, rates)
         waited = (step + 1 - self.drawn_at.index_select(0, indices)) / self.epoch
         urgency = PATIENCE * waited.log()
-        noise = torch.rand(len(indices), generator=self.random, device=context.device).logit_(1e-7)
+        noise = torch.rand(len(indices), generator=self.random, device=context.device).logit(1e-7)
         claims = PATIENCE * given.log() + urgency + noise
         if len(self.queue):  # the end of the last pass shares its batch with the start of this one
             claims.masked_fill_(torch.isin(indices, self.queue), -torch.inf)

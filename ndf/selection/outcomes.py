@@ -1,4 +1,4 @@
-"""Checking what a user's loop reports about a batch."""
+"""Reading what a user's loop reports about a batch, without waiting for the device."""
 
 from typing import Any
 
@@ -9,10 +9,22 @@ from ndf.errors import NdfError
 from ndf.selection.selector import NO_LABEL, with_rivals
 
 LOSSES = "one loss for each example, from reduction='none' and a mean over any other dimensions"
+OTHER_TASKS = f"for any other task, leave out the labels and pass {LOSSES}"
+IGNORED = -100  # PyTorch's default ignore_index
+
+# Mistakes that only the values show. They travel in place of the label, until the outcome reaches the CPU.
+OUT_OF_RANGE, NOT_SOFT, BARE_LOGIT = -2, -3, -4
+MISTAKES = {
+    OUT_OF_RANGE: "observe got a label out of range: labels count from 0 to one less than the number of "
+    f"logits (0 or 1 for a single logit), and {IGNORED} marks an example with none; {OTHER_TASKS}",
+    NOT_SOFT: f"observe needs whole class numbers, or soft labels whose rows add up to 1; {OTHER_TASKS}",
+    BARE_LOGIT: "observe got a column with negative values and no labels; pass a binary logit together "
+    "with its labels, or flatten the column if it does hold losses",
+}
 
 
 def per_example(outputs: Any, labels: Any, size: int) -> Tensor:
-    """[size, 3]: loss, rival loss, and class or NO_LABEL. It stays on its device, so nothing waits."""
+    """[size, 3]: loss, rival loss, and class or NO_LABEL. The losses are NaN where there is no outcome."""
     if not isinstance(outputs, Tensor):
         raise NdfError(f"observe takes a tensor of logits or of {LOSSES}; it got a {type(outputs).__name__}")
     outputs, shape = outputs.detach().float(), tuple(outputs.shape)
@@ -29,22 +41,48 @@ def per_example(outputs: Any, labels: Any, size: int) -> Tensor:
             raise NdfError(
                 f"observe got shape {shape} and no labels; pass logits with their labels, or {LOSSES}"
             )
-        losses = outputs.reshape(size)
-        return torch.stack([*with_rivals(losses, None), torch.full_like(losses, NO_LABEL)], 1)
-    if outputs.ndim != 2 or shape[1] < 2:
+        losses = outputs.reshape(size).nan_to_num(torch.nan, torch.nan, torch.nan)
+        marks = torch.where((losses < 0) & (outputs.ndim > 1), BARE_LOGIT, NO_LABEL)
+        return torch.stack([*with_rivals(losses, None), marks], 1)
+    if outputs.ndim > 2:
         raise NdfError(
-            f"with labels, observe needs logits of shape ({size}, classes), not {shape}; "
-            f"for any other task, leave out the labels and pass {LOSSES}"
+            f"with labels, observe needs logits of shape ({size}, classes), not {shape}; {OTHER_TASKS}"
         )
+    logits = _as_logits(outputs.reshape(size, -1))
+    labels = _class_numbers(labels, logits, binary=outputs.numel() == size)
+    losses = torch.stack(with_rivals(logits, labels.clamp(min=0)), 1)
+    return torch.column_stack([losses.masked_fill_(labels[:, None] < 0, torch.nan), labels])
+
+
+def require_valid(outcomes: Tensor) -> None:
+    if (mark := int(outcomes[..., 2].min())) in MISTAKES:
+        raise NdfError(MISTAKES[mark])
+
+
+def _as_logits(outputs: Tensor) -> Tensor:
+    """Two or more logits an example, also from probabilities or from the single output of a binary model."""
+    if outputs.shape[1] == 1:
+        chances = torch.cat([1 - outputs, outputs], 1)
+        outputs = torch.nn.functional.pad(outputs, (1, 0))
+    else:
+        chances = outputs
+    unlike_chances = (chances.amin(1) < 0) | ((chances.sum(1) - 1).abs() > 0.02)
+    return torch.where(unlike_chances.any(), outputs, chances.clamp(min=1e-12).log())
+
+
+def _class_numbers(labels: Any, logits: Tensor, binary: bool) -> Tensor:
     if not isinstance(labels, Tensor):
         raise NdfError(f"observe takes labels as a tensor of class numbers; it got a {type(labels).__name__}")
-    labels = labels.detach().to(outputs.device)
-    if labels.shape == shape and torch.allclose(labels.sum(1).float(), torch.ones(()).to(outputs), atol=0.02):
-        labels = labels.argmax(1)
-    if labels.shape != (size,) or labels.is_floating_point():
+    size, classes = logits.shape
+    labels = labels.detach().to(logits.device, non_blocking=labels.is_cpu)
+    if labels.shape == logits.shape:
+        return torch.where((labels.sum(1) - 1).abs() <= 0.02, labels.max(1).indices, NOT_SOFT)
+    if labels.shape not in ((size,), (size, 1)) or (labels.is_floating_point() and not binary):
         raise NdfError(
             f"observe needs labels as {size} whole class numbers, not {labels.dtype} of shape "
-            f"{tuple(labels.shape)}; for any other task, leave out the labels and pass {LOSSES}"
+            f"{tuple(labels.shape)}; {OTHER_TASKS}"
         )
-    labels = labels.long()
-    return torch.stack([*with_rivals(outputs, labels), labels], 1)
+    labels = labels.reshape(size)
+    labels = labels if labels.is_floating_point() else labels.long()
+    fits = (labels >= 0) & (labels <= classes - 1)
+    return torch.where(fits, labels.round().long(), torch.where(labels == IGNORED, NO_LABEL, OUT_OF_RANGE))

@@ -41,11 +41,11 @@ class Reader(Dataset[Any]):
 
     @staticmethod
     @contextmanager
-    def borrowed_randomness(seed: int) -> Iterator[None]:
+    def borrowed_randomness(seed: int, device: torch.device = seeds.CPU) -> Iterator[None]:
         """For reads that the user's loop did not ask for, whose transforms must not move its generators."""
         python, numpy = random.getstate(), np.random.get_state()
         try:
-            with seeds.borrowed(seed):
+            with seeds.borrowed(seed, device):
                 _seed_everything(seed)
                 yield
         finally:

@@ -30,13 +30,16 @@ class Scorer:
 
     def __call__(self, rows: Tensor, seed: int) -> Tensor:
         device, outcomes = batches.device_of(self.model), []
-        with evaluating(self.model), self.reader.borrowed_randomness(seed):
+        with evaluating(self.model), self.reader.borrowed_randomness(seed, device):
             for part in rows.split(self.size):
-                batch = batches.mapped(lambda tensor: tensor.to(device), self.reader.read(part.tolist()))
+                batch = batches.mapped(
+                    lambda tensor: tensor.to(device, non_blocking=tensor.is_cpu),
+                    self.reader.read(part.tolist()),
+                )
                 outputs, targets = self.forward(self.model, batch)
                 if self.loss:
                     outputs, targets = batches.example_losses(self.loss, outputs, targets, len(part)), None
-                elif targets is not None and (getattr(outputs, "ndim", 0) != 2 or outputs.shape[1] < 2):
+                elif targets is not None and getattr(outputs, "ndim", 0) not in (1, 2):
                     raise NdfError("to score candidates for anything but a classifier, pass loss= too")
                 outcomes.append(per_example(outputs, targets, len(part)))
         return torch.cat(outcomes)

@@ -18,6 +18,7 @@ from ndf.selection.planner import Planner
 from ndf.selection.policy import Policy
 from ndf.selection.reader import Reader
 from ndf.selection.scorer import Scorer
+from ndf.selection.stateful import require_keys
 
 FORGOTTEN = (
     "the last batch was not observed; call batches.observe(logits, labels), or batches.observe(losses), "
@@ -111,7 +112,8 @@ class Batches:
         self._yielded, self._restored = 0, False
         self._span = range(0)  # the steps of the latest loop
         self.loop_length: int | None = None  # for a framework that cuts `steps` into epochs of its own
-        self.weights: Tensor | None = None  # multipliers of the latest batch's losses; only infobatch has any
+        self._weights: Tensor | None = None
+        self._device = seeds.CPU
 
     def __len__(self) -> int:
         """The batches in one loop."""
@@ -132,6 +134,9 @@ class Batches:
     @cached_property
     def _planner(self) -> Planner:
         """Made on first use, by when a framework has set up its process group."""
+        return self._new_planner()
+
+    def _new_planner(self) -> Planner:
         lag = self._ahead + self._loader.num_workers * (self._loader.prefetch_factor or 0)
         return Planner(self._method, self._size, self.batch_size, self.steps, self._seed, lag, self._scorer)
 
@@ -166,29 +171,43 @@ class Batches:
             if self._yielded - self.step > self._ahead:
                 raise NdfError(FORGOTTEN)
             batch = next(loader)
-            self.weights = self._planner.share(self._yielded).weights
+            self._weights = self._planner.share(self._yielded).weights
             self._yielded += 1
             yield batch
         if self._yielded - self.step > self._ahead:
             raise NdfError(FORGOTTEN)
 
-    def observe(self, outputs: Tensor, labels: Tensor | None = None) -> None:
-        """Report the oldest unreported batch: logits [n, classes] with labels, or losses [n] alone."""
+    def observe(self, outputs: Tensor, labels: Tensor | None = None) -> Tensor | None:
+        """Report the oldest unreported batch: logits [n, classes] with labels, or losses [n] alone.
+
+        Returns that batch's loss weights on the outputs' device, or None if the selector sets none.
+        """
         if self.step >= self._yielded:
             raise NdfError(
                 "there is no batch to observe; call observe once for each batch, and only in training"
             )
+        weights = self._planner.share(self.step).weights
         self._planner.observe(per_example(outputs, labels, self.batch_size))
-        self._restored = False
+        self._restored, self._device = False, outputs.device
+        return None if weights is None else weights.to(self._device, non_blocking=True)
+
+    @property
+    def weights(self) -> Tensor | None:
+        """Multipliers of the latest batch's losses, on the device of the outputs last observed."""
+        return None if self._weights is None else self._weights.to(self._device, non_blocking=True)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors, the same on every rank."""
         return {"settings": self._settings(), "planner": self._planner.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A state that does not fit is refused, and changes nothing."""
+        require_keys(state, ("settings", "planner"))
+        require_keys(state["settings"], self._settings())
         checkpoints.require_same(state["settings"], self._settings(), "these batches")
-        self._planner.load_state_dict(state["planner"], seeds.CPU)
-        self._yielded, self._restored = self.step, True
+        planner = self._new_planner()
+        planner.load_state_dict(state["planner"], seeds.CPU)
+        self._planner, self._yielded, self._restored = planner, planner.observed, True
 
 
 class _Requests:

@@ -45,7 +45,12 @@ class Sieve(Selector):
         return step / self.context.steps
 
     def fresh_losses(self, indices: Tensor) -> Tensor:
-        return self.context.losses(indices, self.context.score(indices))
+        """A candidate with no outcome borrows another's loss, so that it is kept as often as the rest."""
+        loss = self.context.losses(indices, self.context.score(indices))
+        unknown = loss.isnan()
+        known_first = loss.index_select(0, unknown.byte().argsort(stable=True))
+        lenders = unknown.cumsum(0) % (~unknown).sum().clamp(min=1)
+        return torch.where(unknown, known_first.index_select(0, lenders), loss)
 
     def toss(self, chances: Tensor) -> Tensor:
         """One coin a candidate. A NaN chance keeps, so that a diverged learner cannot stall the scan."""

@@ -1,9 +1,12 @@
 """Saving and restoring whatever a selector has accumulated, without code for each kind of selector."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+
+from ndf.errors import NdfError
 
 
 class Stateful:
@@ -15,8 +18,9 @@ class Stateful:
         return {name: _captured(value) for name, value in vars(self).items() if name not in self.constants}
 
     def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
+        require_keys(state, vars(self).keys() - self.constants)
         for name, saved in state.items():
-            present = getattr(self, name, None)
+            present = getattr(self, name)
             if isinstance(present, Stateful):
                 present.load_state_dict(saved, device)
             elif isinstance(present, torch.Generator):
@@ -25,8 +29,20 @@ class Stateful:
                 load_weights(present, saved)
             elif isinstance(present, torch.optim.Optimizer):
                 _load_optimizer(present, saved)
-            elif present is not None or not isinstance(saved, dict):  # only the first rank keeps some parts
+            elif isinstance(saved, dict) or (isinstance(present, Tensor) and not isinstance(saved, Tensor)):
+                raise NdfError(f"the saved state does not fit: its {name!r} is of another kind")
+            else:
                 setattr(self, name, copied(saved, device))
+
+
+def require_keys(state: Any, expected: Iterable[str]) -> None:
+    found = set(state) if isinstance(state, Mapping) else set()
+    for keys, fault in ((set(expected) - found, "lacks"), (found - set(expected), "has the unknown key")):
+        if keys:
+            raise NdfError(
+                f"the saved state does not fit: it {fault} {min(map(str, keys))!r}; "
+                "it must come from the same policy and the same version of ndf"
+            )
 
 
 def load_weights(model: torch.nn.Module, saved: dict[str, Tensor]) -> None:
