@@ -47,7 +47,9 @@ class Ranks:
         """Undoes `share` of `total` rows."""
         if self.count == 1:
             return part
-        sent = part.to("cuda" if dist.get_backend() == "nccl" else part.device).contiguous()
+        # The configuration reads like "cpu:gloo,cuda:nccl", even where the backend was left unnamed.
+        kinds = [pair.partition(":")[0] for pair in dist.get_backend_config().split(",")]
+        sent = part.to(part.device if part.device.type in kinds else kinds[0]).contiguous()
         parts = [torch.empty_like(sent) for _ in range(self.count)]
         dist.all_gather(parts, sent)
         return torch.cat(parts)[:total].to(part.device)
@@ -85,6 +87,12 @@ def launched() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
 
 
+def use_own_gpu(device: torch.device) -> None:
+    """Call it before anything is put on the device, or every rank would also open GPU 0."""
+    if device.type == "cuda" and launched() and not dist.is_initialized():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+
+
 def restarted() -> bool:
     """torchrun started this process in place of one that failed."""
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)) > 0
@@ -96,8 +104,6 @@ def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
     if not wanted or not launched() or dist.is_initialized():
         yield Ranks.current() if wanted else ALONE
         return
-    if device.type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     import_module("torch.distributed.nn")  # imported later, its default arguments would hold the group
     store, rank, count = next(dist.rendezvous("env://"))
     # torchrun's store outlives a restart, with the dead processes' addresses in it.

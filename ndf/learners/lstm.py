@@ -23,7 +23,8 @@ class Lstm(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = tokens.T.long()  # [length, n]
-        states, _ = self.lstm(self.embedding(tokens))
+        with torch.autocast("cuda", enabled=False):  # cuDNN would use float16, whose gradients underflow
+            states, _ = self.lstm(self.embedding(tokens))
         states = states - 2 * (tokens == PAD).unsqueeze(-1).to(states.dtype)  # real states are above −1
         return self.head(states.max(0).values)
 

@@ -12,7 +12,7 @@ from ndf.data.dataset import Data
 from ndf.data.loading import as_data
 from ndf.errors import NdfError, choose, require_positive
 from ndf.progress import SILENT, Progress
-from ndf.ranks import joined, restarted
+from ndf.ranks import joined, restarted, use_own_gpu
 from ndf.report.pages import policy_report, write_policy_report
 from ndf.search import es
 from ndf.search.algorithms import ALGORITHMS
@@ -28,6 +28,7 @@ from ndf.selection.batches import Forward
 from ndf.selection.policy import FLOORS, MODES, Policy
 from ndf.selection.policy_file import load_policy, save_policy
 from ndf.training import tensorboard
+from ndf.training.devices import find_device
 from ndf.training.workers import Workers, worker_count
 
 MIN_SUBSET = 32
@@ -81,6 +82,8 @@ def train_policy(
     _check_search(mode, algorithm, signal, reward, episodes, discount, target)
     if resume and out is None:
         raise NdfError("resume needs the policy's path as out")
+    if distributed:
+        use_own_gpu(find_device(device))
 
     own: dict[str, Any] = {
         "optimizer": optimizer,

@@ -53,8 +53,8 @@ class Cohort:
         if recipe.shift or recipe.flip:
             draws = [draw_moves(recipe.batch_size, recipe.shift, recipe.flip, m.random) for m in self.members]
             inputs = moved(inputs, torch.cat(draws, 1))
-        with torch.autocast(lead.setup.device.type, torch.bfloat16, enabled=lead.bfloat16):
-            logits = self.network(self.tensors, inputs.unflatten(0, shape)).float()
+        # No autocast: under vmap on CUDA it gives batch norm mixed dtypes.
+        logits = self.network(self.tensors, inputs.unflatten(0, shape))
         losses = cross_entropy(logits.flatten(0, 1), self.labels.index_select(0, rows), reduction="none")
         losses = losses.view(shape).mean(1)
         losses.sum().backward()

@@ -14,14 +14,14 @@ from ndf.data.dataset import Data, Split
 from ndf.data.loading import as_data
 from ndf.errors import Diverged, NdfError
 from ndf.progress import SILENT, Progress
-from ndf.ranks import joined, restarted
+from ndf.ranks import joined, restarted, use_own_gpu
 from ndf.report.examples import examples_csv
 from ndf.report.pages import write_run_report
 from ndf.selection.methods import DEFAULT, UNIFORM, Method, find_method
 from ndf.selection.policy import Policy
 from ndf.selection.screen import Screen
 from ndf.training import run_folder, tensorboard
-from ndf.training.devices import threads
+from ndf.training.devices import find_device, threads
 from ndf.training.resuming import Checkpointer, earlier_work
 from ndf.training.runs import Run, drop_rates
 from ndf.training.scoring import by_class
@@ -65,6 +65,8 @@ def apply_policy(
     """Train, test, and return the figures that `ndf apply-policy --json` prints."""
     if policy is None:  # after a screen, `general` did no better on held-out data, and at times worse
         policy = DEFAULT if screen is None else UNIFORM.name
+    if distributed:
+        use_own_gpu(find_device(device))
     method, data = resolve(policy), as_data(data)
     method.require_fit(len(data.classes))
     setup = make_setup(
@@ -113,7 +115,7 @@ def apply_policy(
                 with threads(min(ranks.count * torch.get_num_threads(), loky.cpu_count())):  # the others wait
                     found = ranks.ask_first(partial(screen_data, data, screener, setup.device, progress))
                 method = method.after(found)
-            run = Run(setup, data.train, method, seed, find_suspects=folder is not None, ranks=ranks)
+            run = Run(setup, data.train, method, seed, find_suspects=out is not None, ranks=ranks)
             if "run" in earlier:
                 run.load_state_dict(earlier.pop("run"), setup.device)
             progress.say(
