@@ -11,11 +11,12 @@ from helpers import COLOURS, picture, write_split
 from PIL import Image
 
 import ndf
-from ndf.data import sources
 from ndf.data.augment import augment
-from ndf.data.dataset import stratified
-from ndf.data.encoders import PAD, UNKNOWN, ImageEncoder, TextEncoder
+from ndf.data.encoding.images import ImageEncoder
+from ndf.data.encoding.text import PAD, UNKNOWN, TextEncoder
 from ndf.data.labels import read_labels
+from ndf.data.reading import sources
+from ndf.data.splits import stratified
 
 
 def test_images_decode_to_their_pixels(image_folder):

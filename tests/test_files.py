@@ -15,11 +15,12 @@ from helpers import COLOURS, picture
 from PIL import Image
 
 import ndf
-from ndf.data import memory, overlap, sources
-from ndf.data.columns import choose_label
-from ndf.data.delimited import read_delimited
-from ndf.data.encoders import ImageEncoder
-from ndf.data.rows import Layout
+from ndf.data import overlap
+from ndf.data.encoding.images import ImageEncoder
+from ndf.data.reading import memory, sources
+from ndf.data.reading.delimited import read_delimited
+from ndf.data.reading.rows import Layout
+from ndf.data.tables.columns import choose_label
 
 REAL = Path(os.environ.get("NDF_DATA", "data"))
 DICE = random.Random(0)

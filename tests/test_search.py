@@ -10,7 +10,7 @@ from torch import nn
 
 import ndf
 from ndf.data.dataset import Data, Split
-from ndf.data.encoders import ImageEncoder
+from ndf.data.encoding.images import ImageEncoder
 from ndf.data.labels import with_noise
 from ndf.learners.learner import Pixels
 from ndf.search import reinforce, rewards

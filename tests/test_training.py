@@ -9,7 +9,7 @@ from helpers import METHODS, by_difficulty, same_weights
 from torch import nn
 
 import ndf
-from ndf.data.encoders import PAD
+from ndf.data.encoding.text import PAD
 from ndf.learners import LEARNERS
 from ndf.learners.learner import Task
 from ndf.search.algorithms import ALGORITHMS

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ndf.data import cells
-from ndf.data.columns import ID_NAME, PROSE, counts_rows, mean_words
-from ndf.data.rows import Rows, is_images
+from ndf.data.reading import cells
+from ndf.data.reading.rows import Rows, is_images
+from ndf.data.tables.columns import ID_NAME, PROSE, counts_rows, mean_words
 
 ROOM = 20  # possible rows for each real one; with fewer, equal rows come by chance
 

@@ -9,15 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ndf.data import cells, columns
 from ndf.data.cache import Entry
 from ndf.data.copies import copies
-from ndf.data.dataset import stratified
-from ndf.data.encoders import ENCODERS, Encoder, ImageEncoder, TextEncoder, encoder_to_json
+from ndf.data.encoding.encoders import ENCODERS, Encoder, encoder_to_json
+from ndf.data.encoding.images import ImageEncoder
+from ndf.data.encoding.table import TableEncoder
+from ndf.data.encoding.text import TextEncoder
 from ndf.data.labels import later_labels, training_labels
-from ndf.data.memory import require_room
-from ndf.data.rows import Layout, Rows, Say, counted, is_images, listed
-from ndf.data.table_encoder import TableEncoder
+from ndf.data.reading import cells
+from ndf.data.reading.memory import require_room
+from ndf.data.reading.rows import Layout, Rows, Say, counted, is_images, listed
+from ndf.data.splits import stratified
+from ndf.data.tables import columns
 from ndf.errors import NdfError
 
 TEST_SHARE = 0.2

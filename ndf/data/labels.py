@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ndf import seeds
-from ndf.data import cells
-from ndf.data.delimited import read_delimited
-from ndf.data.rows import ENOUGH, Layout, Rows, Say, counted, is_images, listed
+from ndf.data.reading import cells
+from ndf.data.reading.delimited import read_delimited
+from ndf.data.reading.rows import ENOUGH, Layout, Rows, Say, counted, is_images, listed
 from ndf.errors import NdfError
 
 UNSEEN, UNLABELLED = -1, -2

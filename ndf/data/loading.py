@@ -6,13 +6,13 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
-from ndf.data import sources
 from ndf.data.cache import Entry, cached
 from ndf.data.dataset import Data, Split
 from ndf.data.decoding import decode_test, decode_training, unpacked
-from ndf.data.encoders import encoder_from_json
+from ndf.data.encoding.encoders import encoder_from_json
 from ndf.data.labels import parse_spec, read_labels, with_noise
-from ndf.data.rows import Layout, Say
+from ndf.data.reading import sources
+from ndf.data.reading.rows import Layout, Say
 from ndf.errors import NdfError, choose
 
 DECIMALS = {"point": ".", "comma": ","}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ndf import seeds
-from ndf.data.encoders import PAD
+from ndf.data.encoding.text import PAD
 from ndf.learners.learner import Pixels, Task
 
 WIDTH = 32

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ndf import seeds
-from ndf.data.encoders import FIRST_WORD, Encoder, TextEncoder
+from ndf.data.encoding.encoders import Encoder
+from ndf.data.encoding.text import FIRST_WORD, TextEncoder
 
 SAMPLE = 1000
 

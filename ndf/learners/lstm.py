@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ndf.data.encoders import PAD
+from ndf.data.encoding.text import PAD
 from ndf.learners.learner import Learner, Recipe, Task
 
 

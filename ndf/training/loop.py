@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from ndf import seeds
 from ndf.data.augment import augment
 from ndf.data.dataset import Split
-from ndf.data.encoders import PAD
+from ndf.data.encoding.text import PAD
 from ndf.errors import Diverged, NdfError
 from ndf.learners.bank import feature_bank
 from ndf.ranks import ALONE, Ranks

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ndf.data.columns import later_label
 from ndf.data.decoding import encode
 from ndf.data.labels import UNLABELLED, later_labels
-from ndf.data.new_inputs import read_inputs
+from ndf.data.reading.new_inputs import read_inputs
+from ndf.data.tables.columns import later_label
 from ndf.training.devices import find_device
 from ndf.training.run_folder import load_run
 from ndf.training.scoring import logits_of

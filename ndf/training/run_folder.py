@@ -13,7 +13,7 @@ from torch import nn
 
 from ndf import __version__, files
 from ndf.data.dataset import Data
-from ndf.data.encoders import Encoder, encoder_from_json, encoder_to_json
+from ndf.data.encoding.encoders import Encoder, encoder_from_json, encoder_to_json
 from ndf.errors import NdfError, first_line
 from ndf.learners.custom import find_learner, runs_users_code
 from ndf.learners.learner import Task

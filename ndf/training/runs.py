@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ndf.data.dataset import Split, stratified
+from ndf.data.dataset import Split
+from ndf.data.splits import stratified
 from ndf.ranks import ALONE, Ranks
 from ndf.report.examples import Suspects
 from ndf.selection.methods import Method

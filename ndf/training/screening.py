@@ -11,7 +11,8 @@ from torch import Tensor
 from ndf import files, seeds
 from ndf.data.cache import Entry, cached
 from ndf.data.dataset import Data, Split
-from ndf.data.encoders import FIRST_WORD, PAD, TextEncoder, encoder_to_json
+from ndf.data.encoding.encoders import encoder_to_json
+from ndf.data.encoding.text import FIRST_WORD, PAD, TextEncoder
 from ndf.errors import NdfError, first_line
 from ndf.progress import Progress
 from ndf.selection.screen import Screen, require_classes, screen

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ndf.data import sources
-from ndf.data.delimited import read_text
-from ndf.data.encoders import Encoder
-from ndf.data.image_folder import is_image
-from ndf.data.rows import Layout, Rows
+from ndf.data.encoding.encoders import Encoder
+from ndf.data.reading import sources
+from ndf.data.reading.delimited import read_text
+from ndf.data.reading.folders import is_image
+from ndf.data.reading.rows import Layout, Rows
 
 
 def read_inputs(name: str | Path, encoder: Encoder) -> Rows:

@@ -8,9 +8,20 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from ndf.data import cells
-from ndf.data.image_folder import is_image
-from ndf.data.rows import ENOUGH, LABEL_NAMES, TEXT_NAMES, Column, Layout, Rows, Say, is_images, listed, plain
+from ndf.data.reading import cells
+from ndf.data.reading.folders import is_image
+from ndf.data.reading.rows import (
+    ENOUGH,
+    LABEL_NAMES,
+    TEXT_NAMES,
+    Column,
+    Layout,
+    Rows,
+    Say,
+    is_images,
+    listed,
+    plain,
+)
 from ndf.errors import NdfError
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|uuid|guid|key|row|unnamed)($|[\W_]))|[a-z]I[Dd]$")

@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 import pyarrow.parquet as pq
 
-from ndf.data import cells
-from ndf.data.delimited import BLOCK, read_delimited, read_text
-from ndf.data.image_folder import is_image
-from ndf.data.memory import COPIES, TEXT_COPIES, require_room
-from ndf.data.rows import Column, Layout, Rows, listed
+from ndf.data.reading import cells
+from ndf.data.reading.delimited import BLOCK, read_delimited, read_text
+from ndf.data.reading.folders import is_image
+from ndf.data.reading.memory import COPIES, TEXT_COPIES, require_room
+from ndf.data.reading.rows import Column, Layout, Rows, listed
 from ndf.errors import NdfError, first_line
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq", ".npz")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ndf.data.rows import Column
+from ndf.data.reading.rows import Column
 from ndf.errors import NdfError
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—")

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ndf.data import cells
-from ndf.data.rows import ENOUGH, LABEL_NAMES, TEXT_NAMES, Column, plain
+from ndf.data.reading import cells
+from ndf.data.reading.rows import ENOUGH, LABEL_NAMES, TEXT_NAMES, Column, plain
 from ndf.errors import NdfError
 
 LONGEST_NAME = 60

@@ -5,28 +5,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from ndf.data.rows import Layout
-from ndf.data.table_encoder import TableEncoder
+from ndf.data.reading.rows import Layout
 from ndf.errors import NdfError, first_line
 
-PAD, UNKNOWN, FIRST_WORD = 0, 1, 2
-MAX_WORDS = 20_000
-MAX_LENGTH = 448
 MAX_SIDE = 64
 SHAPE_SAMPLE = 200
 CHUNK = 64
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 
 RawImage = bytes | Path | np.ndarray
 
@@ -106,66 +99,3 @@ class ImageEncoder:
 
     def show(self, encoded: Tensor) -> Image.Image:
         return Image.fromarray(encoded.cpu().squeeze(-1).numpy())
-
-
-def _words(texts: Sequence[str], unspaced: bool) -> tuple[Any, np.ndarray]:
-    """Every text's lower-case words, end to end, and the row that each came from."""
-    lower = pc.utf8_lower(pa.array(texts, pa.large_string()))
-    if unspaced:
-        lower = pc.replace_substring_regex(lower, f"({UNSPACED})", r" \1 ")
-    pieces = pc.split_pattern_regex(pc.replace_substring(lower, "’", "'"), r"(<br ?/?>|[^\pL\pM\pN'])+")
-    real = pc.not_equal(pieces.flatten(), "")
-    return pieces.flatten().filter(real), pc.list_parent_indices(pieces).filter(real).to_numpy()
-
-
-@dataclass(frozen=True)
-class TextEncoder:
-    kind: ClassVar[str] = "text"
-    vocabulary: Sequence[str]  # commonest first
-    length: int
-    unspaced: bool = False  # has scripts that put no spaces between words, whose characters count as words
-    layout: Layout | None = field(default=None, compare=False)
-
-    @classmethod
-    def fit(cls, raw: Sequence[str]) -> "TextEncoder":
-        unspaced = bool(pc.any(pc.match_substring_regex(pa.array(raw, pa.large_string()), UNSPACED)).as_py())
-        words, rows = _words(raw, unspaced)
-        distinct, counts = words.value_counts().flatten()
-        commonest = np.argsort(-counts.to_numpy(), kind="stable")[:MAX_WORDS]
-        longest = int(np.bincount(rows, minlength=1).max())
-        return cls(distinct.take(commonest).to_pylist(), min(max(longest, 1), MAX_LENGTH), unspaced)
-
-    def encode(self, raw: Sequence[str]) -> Tensor:
-        """Word ids, padded on the right. A long text keeps its start and its end, where verdicts are."""
-        words, rows = _words(raw, self.unspaced)
-        known = pc.index_in(words, pa.array(self.vocabulary, words.type))
-        ids = known.fill_null(UNKNOWN - FIRST_WORD).to_numpy() + FIRST_WORD
-        counts = np.bincount(rows, minlength=len(raw))
-        place = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
-        head = place < self.length // 2
-        place = np.where(head, place, place - np.maximum(counts - self.length, 0)[rows])
-        kept = head | (place >= self.length // 2)
-        tokens = np.full((len(raw), self.length), PAD, np.int16)
-        tokens[:, 0] = UNKNOWN  # a text with no words still has one token
-        tokens[rows[kept], place[kept]] = ids[kept]
-        return torch.from_numpy(tokens)
-
-    def blank(self) -> Tensor:
-        return torch.full((1, self.length), UNKNOWN, dtype=torch.int16)
-
-    def show(self, encoded: Tensor) -> str:
-        ids = encoded[encoded != PAD].tolist()
-        return " ".join("[?]" if i == UNKNOWN else self.vocabulary[i - FIRST_WORD] for i in ids)
-
-
-Encoder = ImageEncoder | TextEncoder | TableEncoder
-ENCODERS: dict[str, Any] = {"image": ImageEncoder, "text": TextEncoder, "table": TableEncoder}
-
-
-def encoder_to_json(encoder: Encoder) -> dict[str, Any]:
-    return {"kind": encoder.kind, **asdict(encoder)}
-
-
-def encoder_from_json(saved: dict[str, Any]) -> Encoder:
-    fields = {key: value for key, value in saved.items() if key not in ("kind", "layout")}
-    return ENCODERS[saved["kind"]](**fields, layout=saved.get("layout") and Layout(**saved["layout"]))

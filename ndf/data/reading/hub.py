@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ndf.data.formats import from_arrow
-from ndf.data.memory import require_room
-from ndf.data.rows import Rows
+from ndf.data.reading.formats import from_arrow
+from ndf.data.reading.memory import require_room
+from ndf.data.reading.rows import Rows
 from ndf.errors import NdfError, first_line
 
 PATIENCE = 5  # seconds

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from ndf.data import cells
-from ndf.data.headers import Head, first_row, has_header, repeats_of, starts_with_names, usual_width
-from ndf.data.rows import Column, Layout, Rows, counted, plain
+from ndf.data.reading import cells
+from ndf.data.reading.headers import Head, first_row, has_header, repeats_of, starts_with_names, usual_width
+from ndf.data.reading.rows import Column, Layout, Rows, counted, plain
 from ndf.errors import NdfError
 
 SEPARATORS = "\t;,|"  # a tie goes to the first: decimal commas split a semicolon file evenly too

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from ndf.data import cells
-from ndf.data.rows import Column, Layout, Rows, Say, counted
+from ndf.data.reading import cells
+from ndf.data.reading.rows import Column, Layout, Rows, Say, counted
 
 MAX_CATEGORIES = 48
 NORMAL_IQR = 1.349

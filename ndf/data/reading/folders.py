@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from ndf.data.rows import Rows, counted, listed
+from ndf.data.reading.rows import Rows, counted, listed
 from ndf.errors import NdfError
 
 NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow knows these, but cannot decode them

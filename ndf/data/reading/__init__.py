@@ -1,0 +1,1 @@
+"""Finding a data set and reading its files as rows of named columns."""

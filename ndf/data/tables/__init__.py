@@ -1,0 +1,1 @@
+"""Deciding what the columns are: the label, the inputs and the identifiers."""
