@@ -1,6 +1,7 @@
-"""Hugging Face: a Trainer whose training batches a policy chooses."""
+"""A policy chooses the training batches of this Hugging Face Trainer."""
 
 import math
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -9,54 +10,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import Trainer
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from ndf import checkpoints
 from ndf.errors import NdfError
 from ndf.integrations import batches_for
+from ndf.integrations.task_losses import TaskLoss, logits_and_labels, reproduces
+from ndf.integrations.weighting import Weighting
 from ndf.selection.batches import is_classification, size_of
 from ndf.selection.methods import DEFAULT
 from ndf.selection.policy import Policy
 from ndf.selection.select import Batches, select
 
 STATE = "ndf-selection.safetensors"
-IGNORED = -100
+MEMBERS = "ndf_members"  # Under this key, a mask [examples, tokens] describes a padding-free batch.
 
 
 class SelectingTrainer(Trainer):
-    """The Trainer's arguments, and `policy`. It takes as many steps as the Trainer would."""
+    """It accepts the Trainer's arguments and `policy`, and takes as many steps as the Trainer would."""
 
     batches: Batches
 
     def __init__(self, *arguments: Any, policy: str | Path | Policy = DEFAULT, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.policy = policy
+        self._task = TaskLoss(getattr(self.model, "config", None))
+        self._standard_loss = False  # This is set once the model's loss has matched our own computation.
 
     def example_losses(self, outputs: Any, inputs: dict[str, Any]) -> Tensor:
-        """One loss for each example. Override it for a task that it does not know."""
-        logits, labels = _logits_and_labels(outputs, inputs)
-        if logits is None or labels is None or logits.ndim not in (2, 3):
-            raise NdfError(
-                "override example_losses: each example's loss needs `labels`, and `logits` in the output"
-            )
-        if logits.ndim == 3:
-            base: Any = getattr(self.model, "get_base_model", lambda: self.model)()  # inside a PEFT wrapper
-            if {kind.__name__ for kind in type(base).__mro__} & set(
-                MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
-            ):
-                logits, labels = logits[:, :-1], labels[:, 1:]
-            sums = [
-                functional.cross_entropy(row.float(), own, reduction="sum")
-                for row, own in zip(logits, labels, strict=True)
-            ]
-            return torch.stack(sums) / (labels != IGNORED).sum(1).clamp(min=1)
-        if is_classification(logits, labels):
-            return functional.cross_entropy(logits.float(), labels, reduction="none")
-        multi_label = (
-            getattr(getattr(self.model, "config", None), "problem_type", "") == "multi_label_classification"
-        )
-        loss = functional.binary_cross_entropy_with_logits if multi_label else functional.mse_loss
-        return loss(logits.float(), labels.view_as(logits).float(), reduction="none").mean(1)
+        """Return each example's loss, or NaN if it has no labels. Override this for any other task."""
+        terms, labelled = self._task.terms(outputs, inputs)
+        if MEMBERS in inputs:
+            labelled = labelled & _members(inputs, terms)
+        return torch.where(labelled, terms, 0).sum(1) / labelled.sum(1)
 
     def get_train_dataloader(self) -> Batches:  # type: ignore[override]
         args, collate, accumulation = self.args, self.data_collator, self.args.gradient_accumulation_steps
@@ -67,6 +52,12 @@ class SelectingTrainer(Trainer):
             raise NdfError(
                 "the policy chooses the examples and their order; leave out train_sampling_strategy"
             )
+        if self.get_tp_size() * self.get_cp_size() * self.get_sp_size() > 1:
+            raise NdfError(
+                "a policy gives each rank different examples, so it cannot run with tensor, context or "
+                "sequence parallelism; use data parallelism alone"
+            )
+        self._task.config = getattr(self.model, "config", None)  # `model_init` may have replaced the model.
         share = size_of(dataset) / (self._train_batch_size * args.world_size)
         if isinstance(dataset, datasets.Dataset):
             dataset = self._remove_unused_columns(dataset, description="Training")
@@ -82,11 +73,11 @@ class SelectingTrainer(Trainer):
             dataset,
             self.policy,
             batch_size=self._train_batch_size,
-            steps=batches_for(updates, epoch, accumulation),
+            steps=batches_for(updates, epoch, repeat(accumulation)),
             seed=args.seed if args.data_seed is None else args.data_seed,
             model=self.model,
-            forward=lambda model, batch: self._outcome(model(**batch), batch),
-            ahead=accumulation - 1,  # the Trainer gathers a whole step's batches first
+            forward=self._score,
+            ahead=accumulation - 1,  # The Trainer fetches all of a step's batches before it trains.
             collate_fn=collate,
             num_workers=args.dataloader_num_workers,
             prefetch_factor=args.dataloader_prefetch_factor,
@@ -97,24 +88,77 @@ class SelectingTrainer(Trainer):
         return self.batches
 
     def get_resumed_dataloader(self, dataloader: Any, *_: Any, **__: Any) -> Any:
-        return dataloader  # already at its saved place
+        return dataloader  # Loading the checkpoint has already put it in the right place.
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], *more: Any, **keywords: Any) -> Tensor:
-        """Listens to the model, so that a subclass's own `compute_loss` works too."""
-        given, heard = self._prepare_inputs(dict(inputs)), False
+        """Observe and weight the model's outputs in a forward hook, so that any `compute_loss` works."""
+        layout, inputs = self._layout(inputs), self._prepare_inputs(dict(inputs))
+        given = inputs | layout  # This copy keeps the labels, which `compute_loss` may remove.
+        opaque = hasattr(model, "_orig_mod") or self.args.torch_compile or self.args.n_gpu > 1
+        weighting: Weighting | None = None
 
-        def hear(_: nn.Module, __: Any, outputs: Any) -> None:
-            nonlocal heard
-            if not heard:
-                heard = True
-                self.batches.observe(*self._outcome(outputs, given))
+        def hook(_: nn.Module, __: Any, passed: dict[str, Any], outputs: Any) -> None:
+            nonlocal weighting
+            batch = given | {"num_items_in_batch": passed.get("num_items_in_batch")}
+            if weighting is None:
+                weights = self.batches.observe(*self._outcome(outputs, batch))
+                if weights is not None and layout and isinstance(outputs, dict) and "logits" in outputs:
+                    weights = (weights[:, None] * _members(batch, outputs["logits"])).sum(0, keepdim=True)
+                weighting = Weighting(weights)
+            if weighting.weights is not None:
+                if opaque and isinstance(outputs, dict) and "loss" in outputs:
+                    self._rebuild_loss(outputs, batch)
+                for logits in _all_logits(outputs):
+                    weighting.attach(logits)
 
-        with model.register_forward_hook(hear):
-            return super().training_step(model, dict(given), *more, **keywords)
+        # DDP may return copies of the outputs, so the hook goes on the model inside it.
+        inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+        with inner.register_forward_hook(hook, with_kwargs=True):
+            loss = super().training_step(model, inputs, *more, **keywords)
+        if weighting is None:
+            raise NdfError("the policy needs the model's outputs, so compute_loss must call model(...)")
+        if not weighting.applied:
+            raise NdfError(
+                "the policy's loss weights cannot be applied, because the loss does not come from the logits "
+                "that the model returns; use them in compute_loss, or choose a policy without weights"
+            )
+        return loss
+
+    def _rebuild_loss(self, outputs: Any, inputs: dict[str, Any]) -> None:
+        """Under torch.compile or DataParallel, the gradient of the model's loss bypasses the returned logits.
+
+        If that loss is a standard one, this replaces it with an equal loss that is computed from them.
+        """
+        try:
+            terms, labelled = self._task.terms(outputs, inputs)
+        except NdfError:  # A subclass handles this task, and its loss may already come from the logits.
+            return
+        self._standard_loss = self._standard_loss or reproduces(terms, labelled, outputs, inputs)
+        if self._standard_loss:
+            total = terms.sum()
+            outputs["loss"] = total * (outputs["loss"] / total.clamp(min=1e-30)).detach()
+
+    def _layout(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
+        """Find each example's tokens in a padding-free batch, which joins all the examples into one row."""
+        tokens = inputs.get("input_ids")
+        if not isinstance(tokens, Tensor) or len(tokens) > 1 or self._train_batch_size == 1:
+            return {}
+        if (positions := inputs.get("position_ids")) is not None and positions.ndim == 2:
+            owners = (positions == positions[0, 0]).cumsum(1) - 1
+        elif (owners := inputs.get("seq_idx")) is None:
+            return {}
+        examples = torch.arange(int(owners[0, -1]) + 1, device=self.args.device)
+        return {MEMBERS: examples[:, None] == owners.to(self.args.device, non_blocking=True)}
+
+    def _score(self, model: nn.Module, batch: dict[str, Any]) -> tuple[Tensor, Tensor | None]:
+        """Run the model on candidates, with the same input preparation and precision as in training."""
+        layout, batch = self._layout(batch), self._prepare_inputs(batch)
+        with self.compute_loss_context_manager():
+            return self._outcome(model(**batch), batch | layout)
 
     @torch.no_grad()
     def _outcome(self, outputs: Any, inputs: dict[str, Any]) -> tuple[Tensor, Tensor | None]:
-        logits, labels = _logits_and_labels(outputs, inputs)
+        logits, labels = logits_and_labels(outputs, inputs)
         overridden = type(self).example_losses is not SelectingTrainer.example_losses
         if logits is not None and is_classification(logits, labels) and not overridden:
             return logits, labels
@@ -133,5 +177,16 @@ class SelectingTrainer(Trainer):
             self.batches.load_state_dict(checkpoints.read(path))
 
 
-def _logits_and_labels(outputs: Any, inputs: dict[str, Any]) -> tuple[Tensor | None, Tensor | None]:
-    return outputs.get("logits") if isinstance(outputs, dict) else None, inputs.get("labels")
+def _members(inputs: dict[str, Any], outputs: Tensor) -> Tensor:
+    """Return a padding-free batch's mask, widened to cover any virtual tokens of prompt tuning."""
+    members = inputs[MEMBERS].to(outputs.device)
+    return functional.pad(members, (outputs.shape[1] - members.shape[1], 0))
+
+
+def _all_logits(outputs: Any) -> list[Any]:
+    """Return the model's logits. Some models have several, such as `start_logits` and `end_logits`."""
+    if not isinstance(outputs, dict):
+        return [outputs]
+    if "logits" in outputs:
+        return [outputs["logits"]]
+    return [value for name, value in outputs.items() if name.endswith("_logits")]
