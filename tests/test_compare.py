@@ -3,15 +3,17 @@ import itertools
 import json
 import math
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 from helpers import by_difficulty, cli, drop_easy
 
 import ndf
-from ndf.comparison import paper, runner, speedup, strict
-from ndf.comparison.protocol import Arm
+from ndf.comparison import paper, speedup, training_runner
+from ndf.comparison.arms import Arm
+from ndf.comparison.runner import Job, RunResult
 from ndf.progress import Progress
-from ndf.selection.methods import UNIFORM
+from ndf.selection.methods import UNIFORM, Method
 from ndf.selection.policy_file import save_policy
 from ndf.stats import mean_and_margin
 from ndf.training.setup import make_setup
@@ -22,31 +24,31 @@ QUICK = {"epochs": 0.5, "seeds": 2, "workers": 1, "control_limit": 2, "device": 
 
 @pytest.fixture(autouse=True)
 def one_tuning_seed(monkeypatch):
-    monkeypatch.setattr(strict, "MOST_TUNING_SEEDS", 1)
+    monkeypatch.setattr(training_runner, "MAX_TUNING_REPEATS", 1)
 
 
 def scripted_runs(monkeypatch, accuracy):
     """Replace training by `accuracy(job)`; None diverges."""
 
-    def run_job(splits, job):
-        cost, reached = job.setup.recipe.epochs, accuracy(job)
+    def run_job(setup, target, splits, job):
+        cost, reached = job.epochs, accuracy(job)
         end = {
             "test_accuracy": reached,
+            "test_log_loss": 0.5,
             "train_seconds": cost,
             "examples_trained": cost,
             "examples_scored": 0,
         }
-        return {"diverged": reached is None, "curve": [] if reached is None else [end], "selection": None}
+        return RunResult([] if reached is None else [end])
 
-    monkeypatch.setattr(runner, "run_job", run_job)
+    monkeypatch.setattr(training_runner, "run_job", run_job)
 
 
 @pytest.fixture
 def jobs(monkeypatch):
     """Every job that is really run."""
-    made, run_job = [], runner.run_job
-    monkeypatch.setattr(strict, "MOST_SHIFTS", 0)
-    monkeypatch.setattr(runner, "run_job", lambda splits, job: made.append(job) or run_job(splits, job))
+    made, run_job = [], training_runner.run_job
+    monkeypatch.setattr(training_runner, "run_job", lambda *given: made.append(given[-1]) or run_job(*given))
     monkeypatch.setattr("ndf.comparison.compare.write_comparison_report", lambda *_: None)
     return made
 
@@ -73,21 +75,19 @@ def test_a_method_that_is_the_control_three_times_sooner_is_three_times_faster()
     curve = [(cost, accuracy(cost)) for cost in (5, 10, 20, 40, 80)]
     result = speedup.speed_up(curve, accuracy(3 * 10), margin=0.05 * math.log(1.5), cost=10)
     assert (result.value, result.low, result.high) == pytest.approx((3, 2, 4.5))
-    assert speedup.reuses_to_repay(110, [10, 10], result) == 6  # each run saves 20
-    assert speedup.reuses_to_repay(110, [10], speedup.speed_up(curve, accuracy(8), 0, 10)) is None
 
 
 def test_intervals_are_students():
     assert mean_and_margin([1, 2, 3]) == pytest.approx((2, 4.3027 / 3**0.5), rel=1e-4)
 
 
-def arm(accuracy, seconds, examples, spread=0.001):
+def arm(accuracy, seconds, examples, spread=0.001, epochs=20):
     ends = [
         {"test_accuracy": accuracy + n * spread, "train_seconds": seconds, "examples_trained": examples}
         for n in (-1, 0, 1)
     ]
-    runs = [{"diverged": False, "selection": None, "curve": [end | {"examples_scored": 0}]} for end in ends]
-    return Arm(UNIFORM, 1, 0.1, runs, [])
+    runs = [RunResult([end | {"examples_scored": 0, "test_log_loss": 0.5}]) for end in ends]
+    return Arm(UNIFORM, epochs, 0.1, runs)
 
 
 @pytest.mark.parametrize(
@@ -103,12 +103,20 @@ def arm(accuracy, seconds, examples, spread=0.001):
     ],
 )
 def test_verdicts_on_known_curves(ours, clock, examples, verdict):
-    controls = [arm(accuracy, cost, 10 * cost) for cost, accuracy in CURVE]
-    row = strict.standing(ours, controls[1], controls)
+    controls = [arm(accuracy, cost, 10 * cost, epochs=cost) for cost, accuracy in CURVE]
+    row = speedup.standing(ours, controls)
     assert (row["speedup_clock"]["value"], row["speedup_examples"]["value"]) == pytest.approx(
         (clock, examples)
     )
     assert row["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("accuracy", "reuses"), [(0.94, 6), (0.80, None)])
+def test_stage_one_is_repaid_only_by_runs_that_save_time(accuracy, reuses):
+    controls = [arm(reached, cost, 10 * cost, epochs=cost) for cost, reached in CURVE]
+    method = Method("mine", replace(drop_easy(), about={"seconds": 110}))
+    ours = replace(arm(accuracy, 20, 200), method=method)  # At 0.94, each run saves 20 seconds.
+    assert speedup.standing(ours, controls)["reuses_to_repay"] == reuses
 
 
 def test_the_paper_protocols_share_is_of_examples_to_the_target():
@@ -122,28 +130,24 @@ def test_uniform_against_itself_on_other_seeds_is_no_measurable_gain(digits):
     setup, seeds = make_setup(digits, learner="mlp-small", device="cpu"), itertools.count()
 
     def uniform(epochs, seeds):
-        jobs = [
-            runner.Job(method=UNIFORM, setup=setup.changed(epochs=epochs), seed=s, points=1) for s in seeds
-        ]
-        runs = [runner.run_job((digits.train, digits.load_test()), job) for job in jobs]
+        jobs = [Job(UNIFORM, epochs, setup.recipe.lr, seed) for seed in seeds]
+        runs = [training_runner.run_job(setup, None, (digits.train, digits.load_test()), job) for job in jobs]
         for run in runs:  # steps stand in for seconds, so that the machine's load cannot decide the test
-            run["curve"][-1]["train_seconds"] = run["curve"][-1]["step"]
-        return Arm(UNIFORM, epochs, setup.recipe.lr, runs, [])
+            run.curve[-1]["train_seconds"] = run.curve[-1]["step"]
+        return Arm(UNIFORM, epochs, setup.recipe.lr, runs)
 
     verdicts = []
     for _ in range(16):
         own, other = ([*itertools.islice(seeds, 3)] for _ in range(2))
         controls = [uniform(epochs, own) for epochs in (0.25, 0.5, 1)]
-        verdicts.append(strict.standing(uniform(0.5, other), controls[1], controls)["verdict"])
+        verdicts.append(speedup.standing(uniform(0.5, other), controls)["verdict"])
     assert verdicts.count("no measurable gain") >= 13, verdicts  # a 95% interval may miss now and then
 
 
 def test_a_policy_gets_no_credit_for_what_a_shorter_plain_run_does(digits, monkeypatch):
     def accuracy(job):  # uniform memorises wrong labels, so it is best when short
         return (
-            0.9 + job.seed / 1000
-            if job.method.name != "uniform"
-            else {1: 0.91, 2: 0.85}.get(job.setup.recipe.epochs, 0.7)
+            0.9 + job.seed / 1000 if job.method.name != "uniform" else {1: 0.91, 2: 0.85}.get(job.epochs, 0.7)
         )
 
     scripted_runs(monkeypatch, accuracy)
@@ -152,16 +156,19 @@ def test_a_policy_gets_no_credit_for_what_a_shorter_plain_run_does(digits, monke
     assert result["rows"][1]["verdict"] == "slower"
 
 
-def test_the_grid_follows_the_control_and_a_diverging_rate_is_passed_over(digits, monkeypatch):
+def test_tuning_follows_clear_evidence_and_a_diverging_rate_is_passed_over(digits, monkeypatch):
     def accuracy(job):
-        lr = job.setup.recipe.lr
+        lr = job.lr
         if job.method.name == "hardest" and lr == 0.25 and job.seed == 1:
             return None
         return 0.9 - 0.1 * abs(math.log2(lr / 0.25)) - lr / 100
 
     scripted_runs(monkeypatch, accuracy)
     result = ndf.compare(digits, "hardest", lr=1, **QUICK)
-    assert result["lr_grid"] == [0.125, 0.25, 0.5] and [row["lr"] for row in result["rows"]] == [0.25, 0.125]
+    assert result["lr_grid"] == [0.125, 0.25, 0.5, 1, 2] and [row["lr"] for row in result["rows"]] == [
+        0.25,
+        0.125,
+    ]
 
 
 def test_a_folder_of_other_things_is_left_alone(digits, tmp_path):
@@ -172,20 +179,32 @@ def test_a_folder_of_other_things_is_left_alone(digits, tmp_path):
     assert (tmp_path / "results.csv").read_text() == "mine"
 
 
-def test_every_method_gets_the_same_grid_and_seeds_and_its_best_rate(digits, jobs):
+def test_a_file_that_ndf_did_not_write_is_never_replaced_or_deleted(digits, tmp_path, monkeypatch):
+    scripted_runs(monkeypatch, lambda job: 0.9)
+    monkeypatch.setattr("ndf.report.page.Page.plot", lambda page, *_: page.pngs.update({plot: b"ours"}))
+    plot = "01-first.png"
+    ndf.compare(digits, "hardest", tmp_path, **QUICK)
+    (mine := tmp_path / "plots" / "02-mine.png").write_text("mine")
+    plot = "01-second.png"
+    ndf.compare(digits, "infobatch", tmp_path, **QUICK)
+    assert sorted(path.name for path in mine.parent.iterdir()) == [plot, mine.name]
+    for name in ("results.json", "results.csv", "report.html", f"plots/{plot}"):
+        (tmp_path / name).write_text("edited")
+        with pytest.raises(ndf.NdfError, match=f"will not replace .*{name}"):
+            ndf.compare(digits, "hardest", tmp_path, **QUICK)
+        assert (tmp_path / name).read_text() == "edited"
+        (tmp_path / name).unlink()
+    ndf.compare(digits, "hardest", tmp_path, **QUICK)
+    assert json.loads((tmp_path / "results.json").read_text())["rows"][1]["policy"] == "hardest"
+
+
+def test_every_method_gets_the_same_first_rates_and_seeds(digits, jobs):
     result = ndf.compare(digits, ["sequential", "hardest"], **QUICK)
+    lr = result["settings"]["lr"]
     for row in result["rows"] + result["control"]:
-        own = [
-            job
-            for job in jobs
-            if (job.method.name, job.setup.recipe.epochs) == (row["policy"], row["epochs"])
-        ]
-        assert sorted(job.setup.recipe.lr for job in own if job.tuning) == result["lr_grid"]
-        assert row["lr"] == max(row["held_out"], key=lambda tried: tried["accuracy"])["lr"]
-        assert [(job.seed, job.setup.recipe.lr) for job in own if not job.tuning] == [
-            (0, row["lr"]),
-            (1, row["lr"]),
-        ]
+        own = [job for job in jobs if (job.method.name, job.epochs) == (row["policy"], row["epochs"])]
+        assert {lr / 2, lr, lr * 2} <= {job.lr for job in own if job.tuning} <= set(result["lr_grid"])
+        assert [job.seed for job in own if not job.tuning and job.lr == row["lr"]] == [0, 1]
     assert result["rows"][2]["examples_scored"] == 2 * result["rows"][2]["examples_trained"]
 
 
@@ -210,7 +229,7 @@ def test_an_interrupted_comparison_continues_where_it_stopped(digits, jobs, tmp_
     with pytest.raises(KeyboardInterrupt):
         ndf.compare(digits, "infobatch", tmp_path, progress=Interrupt(), **QUICK)
     resumed = ndf.compare(digits, "infobatch", tmp_path, progress=Listen(), **QUICK)
-    assert said[0].startswith("11 runs to make") and len(jobs) == len(list((tmp_path / "ndf-runs").iterdir()))
+    assert said[0].startswith("11 runs to make") and len(jobs) == len(list(tmp_path.glob("ndf-runs/[!w]*")))
     jobs.clear()
     assert ndf.compare(digits, "infobatch", tmp_path, **QUICK) == resumed and not jobs
     whole = ndf.compare(digits, "infobatch", **QUICK)
@@ -223,7 +242,7 @@ def test_a_run_is_reused_only_for_the_same_data_settings_policy_and_version(
     def rerun(data=digits, **options):
         jobs.clear()
         ndf.compare(data, tmp_path / "mine", tmp_path / "out", **{**QUICK, "seeds": 1, **options})
-        return {job.method.name for job in jobs if job.setup.recipe.epochs == 0.5}
+        return {job.method.name for job in jobs if job.epochs == 0.5}
 
     save_policy(drop_easy(), tmp_path / "mine")
     assert rerun() == {"uniform", "mine"}
@@ -232,19 +251,19 @@ def test_a_run_is_reused_only_for_the_same_data_settings_policy_and_version(
     save_policy(by_difficulty(*range(7)), tmp_path / "mine")
     assert rerun() == {"mine"}
     assert rerun(batch_size=16) == rerun(ndf.load_data("digits", label_noise=0.1)) == {"uniform", "mine"}
-    monkeypatch.setattr(runner, "__version__", "99")
+    monkeypatch.setattr(training_runner, "__version__", "99")
     assert rerun() == {"uniform", "mine"}
     assert len(list((tmp_path / "out" / "earlier").iterdir())) >= 3
 
 
 def test_the_paper_protocol_stops_at_the_target_and_randdrop_follows_the_policy(digits, jobs):
     options = {**QUICK, "epochs": 8, "protocol": "paper", "target": 0.85}
-    uniform, ours, _ = ndf.compare(digits, [drop_easy("fresh"), "randdrop"], **options)["rows"]
+    result = ndf.compare(digits, [drop_easy("fresh"), "randdrop"], **options)
+    uniform, ours, _ = result["rows"]
     for curve in uniform["curves"]:
         assert [point["test_accuracy"] >= 0.85 for point in curve] == [False] * (len(curve) - 1) + [True]
-    assert {(job.setup.recipe.lr, job.setup.recipe.batch_size, job.tuning) for job in jobs} == {
-        (0.01, 20, False)
-    }
+    assert {(job.lr, job.tuning) for job in jobs} == {(0.01, False)}
+    assert result["settings"]["batch_size"] == 20
     offered, kept = ours["selection"]["by_pass"][0]
     assert jobs[-1].method.settings[0] == 1 - kept / offered
 
@@ -276,3 +295,7 @@ def test_the_command_prints_a_table_and_a_verdict_and_writes_json_and_csv(tmp_pa
         _, mine = csv.DictReader(file)
     assert mine["policy"] == "'=mine" and float(mine["accuracy"]) == saved["rows"][1]["accuracy"]
     assert float(mine["stage_one_seconds"]) == 60
+    log_loss = fmean(curve[-1]["test_log_loss"] for curve in saved["rows"][1]["curves"])
+    assert (
+        float(mine["log_loss"]) == log_loss and "log-loss" in done.stdout and f"{log_loss:.3f}" in done.stdout
+    )

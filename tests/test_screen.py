@@ -13,7 +13,8 @@ from test_ranks import printed, torchrun
 from test_resume import interrupted, outputs
 
 import ndf
-from ndf.comparison import runner
+from ndf.comparison import training_runner
+from ndf.comparison.runner import Job
 from ndf.data.labels import with_noise
 from ndf.progress import SILENT
 from ndf.selection import screen as core
@@ -255,10 +256,10 @@ def test_a_comparison_screens_the_policies_and_not_the_control(noisy, eye, tmp_p
 
 def test_tuning_leaves_out_the_same_examples(digits, monkeypatch):
     seen = []
-    monkeypatch.setattr(runner, "Run", lambda *given: seen.append(Run(*given)) or seen[-1])
+    monkeypatch.setattr(training_runner, "Run", lambda *given: seen.append(Run(*given)) or seen[-1])
     labels, setup = digits.train.labels, make_setup(digits, epochs=0.1, device="cpu")
     method = UNIFORM.after(core.Screen(labels * 0.0, labels, labels < 5))
-    runner.run_job((digits.train, None), runner.Job(method=method, setup=setup, seed=0, tuning=True))
+    training_runner.run_job(setup, None, (digits.train, None), Job(method, 0.1, setup.recipe.lr, seed=-1))
     assert seen[0].training.data.labels.unique().tolist() == [0, 1, 2, 3, 4]
 
 

@@ -1,1 +1,1 @@
-"""Does selection help on this data? Controls, speed-ups and verdicts."""
+"""Measures whether a selection method beats uniform shuffling on a data set."""

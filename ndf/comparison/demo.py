@@ -1,4 +1,4 @@
-"""Both stages and a comparison, on data that needs no download."""
+"""The demo runs both stages and a comparison on data that needs no download."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

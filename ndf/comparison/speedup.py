@@ -1,23 +1,24 @@
-"""The strict protocol's arithmetic: what would the control have to spend to be as accurate?"""
+"""Works out what uniform would have to spend to match a method's accuracy, and gives the verdict."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
-from statistics import fmean
+from typing import Any
 
+from ndf.comparison.arms import Arm, finite, log_loss_figures, most_accurate
 from ndf.stats import mean_and_margin
 
-Curve = Sequence[tuple[float, float]]  # the control's (cost, final accuracy) at each budget, cheapest first
+Curve = Sequence[tuple[float, float]]  # It lists the control's cost and final accuracy, cheapest first.
 ROUNDING = 1e-9
+GAINS = ("faster", "more accurate")
 
 
 def cost_to_reach(curve: Curve, accuracy: float) -> tuple[float, float]:
-    """The least and the most that the control needs to first reach `accuracy`.
+    """Return a lower and an upper bound on what the control spends to first reach `accuracy`.
 
-    Between two budgets they are equal, and interpolated in log cost: accuracy flattens as cost grows, so
-    a straight line in plain cost would flatter whoever is compared with the control. Outside the budgets
-    that were run, only one bound is known; past the control's best budget, longer runs earn no credit.
+    Between two budgets the bounds are equal. They are interpolated in log cost, because accuracy flattens
+    as cost grows and a straight line would flatter the method. Outside the curve only one bound is known.
     """
     if accuracy < curve[0][1] - ROUNDING:
         return 0.0, curve[0][0]
@@ -32,15 +33,17 @@ def cost_to_reach(curve: Curve, accuracy: float) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class SpeedUp:
-    value: float | None  # None when the accuracy is outside the control's range
-    low: float  # the 95% interval
+    """The control's cost divided by the method's. `low` and `high` are the ends of its 95% interval."""
+
+    value: float | None
+    low: float
     high: float
-    above: float | None = None  # without a value: the control never gets there, and is best at this multiple
-    below: float | None = None  # or it is already there at its cheapest budget, which is this multiple
+    above: float | None  # If the control never gets there, this is the ratio at its best budget.
+    below: float | None  # If its shortest run is already there, this is the ratio at that budget.
 
 
 def speed_up(curve: Curve, accuracy: float, margin: float, cost: float, cost_factor: float = 1.0) -> SpeedUp:
-    """`margin` is the uncertainty in the accuracy, and `cost_factor` that in the ratio of costs."""
+    """`margin` is the uncertainty in the accuracy, and `cost_factor` is that in the ratio of costs."""
     least, most = cost_to_reach(curve, accuracy)
     return SpeedUp(
         value=least / cost if least == most else None,
@@ -51,30 +54,55 @@ def speed_up(curve: Curve, accuracy: float, margin: float, cost: float, cost_fac
     )
 
 
-def paired_gap(ours: Sequence[float], control: Sequence[float]) -> tuple[float, float]:
-    """The mean difference over paired seeds, and its margin."""
-    return mean_and_margin([a - b for a, b in zip(ours, control, strict=True)])
-
-
-def timing_factor(ours: Sequence[float], control: Sequence[float], pace: Sequence[float]) -> float:
-    """How far, as a factor, a ratio of times may be off: between seeds, or through the machine's drift.
-
-    `pace` is the control's time for one example at each budget, which a steady machine would keep equal.
-    """
-    margin = paired_gap([math.log(t) for t in ours], [math.log(t) for t in control])[1]
+def timing_factor(arm: Arm, same: Arm, controls: Sequence[Arm]) -> float:
+    """Return the factor by which a ratio of times may be off, between seeds or as the machine drifts."""
+    pairs = zip(arm.final("train_seconds"), same.final("train_seconds"), strict=True)
+    _, margin = mean_and_margin([math.log(ours / theirs) for ours, theirs in pairs])
+    # On a steady machine, the control's time per example would be the same at every budget.
+    pace = [control.mean("train_seconds") / control.mean("examples_trained") for control in controls]
     return max(math.exp(min(margin, 100)), max(pace) / min(pace))
 
 
-def reuses_to_repay(stage_one_seconds: float, seconds: Sequence[float], clock: SpeedUp) -> int | None:
-    """How many runs save what stage one cost. None if a run saves nothing."""
-    saved = fmean(seconds) * ((clock.value or clock.above or 0) - 1)
-    return math.ceil(stage_one_seconds / saved) if saved > 0 else None
+def summary(arm: Arm) -> dict[str, Any]:
+    return arm.row() | {
+        "accuracy": arm.accuracy,
+        "accuracy_margin": finite(mean_and_margin(arm.final("test_accuracy"))[1]),
+        "accuracies": arm.final("test_accuracy"),
+        "log_loss": arm.mean("test_log_loss"),
+        **{name: arm.mean(name) for name in ("train_seconds", "examples_trained", "examples_scored")},
+    }
 
 
-def verdict(clock: SpeedUp, examples: SpeedUp, gap_to_best: tuple[float, float]) -> str:
-    """`gap_to_best` is the paired gap, with its margin, to the control's most accurate budget."""
-    if gap_to_best[0] > gap_to_best[1] and clock.above is not None:
-        return "more accurate"
-    if clock.low > 1 and examples.low > 1:
-        return "faster"
-    return "slower" if clock.high < 1 - ROUNDING else "no measurable gain"
+def standing(arm: Arm, controls: Sequence[Arm]) -> dict[str, Any]:
+    """Return an arm's row of results. One of the controls must have the same budget as the arm."""
+    if arm.diverged:
+        return arm.row() | {"verdict": "diverged"}
+    same = next(control for control in controls if control.epochs == arm.epochs)
+    gap, margin = arm.gap(same, "test_accuracy")
+    gap_to_best, margin_to_best = arm.gap(most_accurate(controls), "test_accuracy")
+
+    def speed_up_in(cost: str, factor: float = 1.0) -> SpeedUp:
+        curve = [(control.mean(cost), control.accuracy) for control in controls]
+        return speed_up(curve, arm.accuracy, margin, arm.mean(cost), factor)
+
+    clock = speed_up_in("train_seconds", timing_factor(arm, same, controls))
+    examples = speed_up_in("examples_trained")
+    if gap_to_best > margin_to_best and clock.above is not None:
+        verdict = "more accurate"
+    elif clock.low > 1 and examples.low > 1:
+        verdict = "faster"
+    else:
+        verdict = "slower" if clock.high < 1 - ROUNDING else "no measurable gain"
+    row = summary(arm) | log_loss_figures(arm, same)
+    spent = row["stage_one_seconds"] if verdict in GAINS else None
+    saved_per_run = row["train_seconds"] * ((clock.value or clock.above or 0) - 1)
+    return row | {
+        "control_lr": same.lr,
+        "gap": gap,
+        "gap_margin": finite(margin),
+        "gap_to_best_control": gap_to_best,
+        "speedup_clock": {name: finite(value) for name, value in asdict(clock).items()},
+        "speedup_examples": {name: finite(value) for name, value in asdict(examples).items()},
+        "reuses_to_repay": math.ceil(spent / saved_per_run) if spent and saved_per_run > 0 else None,
+        "verdict": verdict,
+    }

@@ -60,10 +60,16 @@ def _name(row: Row) -> str:
     return row["policy"] + (" (keeps everything)" if row["keeps_everything"] else "")
 
 
+def _gap(row: Row) -> str:
+    stronger = any(c["epochs"] == row["epochs"] and not c["tuned"] for c in row.get("checked_against", ()))
+    return _points(row["gap"], row["gap_margin"], "+") + (f" (at {row['control_lr']:g})" if stronger else "")
+
+
 Column = tuple[str, str, Callable[[Row], str]]  # heading, the figure that it needs, the cell
 _POLICY: Column = ("policy", "policy", _name)
 _RATE: Column = ("rate", "lr", lambda r: f"{r['lr']:g}")
 _ACCURACY: Column = ("accuracy %", "accuracy", lambda r: _points(r["accuracy"], r["accuracy_margin"]))
+_LOG_LOSS: Column = ("log-loss", "log_loss", lambda r: f"{r['log_loss']:.3f}")
 _TIME: Column = ("time", "train_seconds", lambda r: duration(r["train_seconds"]))
 _SCORED: Column = ("scored", "examples_scored", lambda r: _count(r["examples_scored"]))
 _END: list[Column] = [
@@ -75,13 +81,20 @@ _STRICT: list[Column] = [
     _POLICY,
     _RATE,
     _ACCURACY,
-    ("against uniform", "gap", lambda r: _points(r["gap"], r["gap_margin"], "+")),
+    _LOG_LOSS,
+    ("against uniform", "gap", _gap),
     _TIME,
     ("speed-up, clock", "speedup_clock", lambda r: times(r, "speedup_clock")),
     ("speed-up, examples", "speedup_examples", lambda r: times(r, "speedup_examples", interval=False)),
     *_END,
 ]
-_CONTROL: list[Column] = [("epochs", "epochs", lambda r: f"{r['epochs']:g}"), _RATE, _ACCURACY, _TIME]
+_CONTROL: list[Column] = [
+    ("epochs", "epochs", lambda r: f"{r['epochs']:g}"),
+    _RATE,
+    _ACCURACY,
+    _LOG_LOSS,
+    _TIME,
+]
 _PAPER: list[Column] = [
     _POLICY,
     ("seeds that got there", "reached", lambda r: str(r["reached"])),
@@ -94,11 +107,14 @@ _PAPER: list[Column] = [
     ),
     ("share of examples", "share_of_examples", lambda r: f"{r['share_of_examples']:.0%}"),
     ("share of time", "share_of_time", lambda r: f"{r['share_of_time']:.0%}"),
+    _LOG_LOSS,
     *_END,
 ]
 
 
 def _table(title: str, columns: Sequence[Column], rows: Sequence[Row]) -> Table:
+    if not any("log_loss" in row for row in rows):
+        columns = [column for column in columns if column is not _LOG_LOSS]
     cells = [[cell(row) if needs in row else NONE for _, needs, cell in columns] for row in rows]
     return Table(title, [heading for heading, _, _ in columns], cells)
 
@@ -134,15 +150,30 @@ def _reason(row: Row, result: Row) -> str:
     if "speedup_clock" not in row:
         return ""
     if row["verdict"] == "more accurate":
+        longest = row.get("checked_against", result["control"])[-1]
         return (
-            f" Uniform never gets there in up to {result['control'][-1]['epochs']:g} epochs; "
+            f" Uniform never gets there in up to {longest['epochs']:g} epochs; "
             f"its best is {100 * row['gap_to_best_control']:.2f} points lower."
         )
     return f" Its speed-up on the clock is {times(row, 'speedup_clock')}."
 
 
+def _caveats(row: Row) -> str:
+    text = ""
+    if stronger := [control for control in row.get("checked_against", ()) if not control["tuned"]]:
+        runs = "; ".join("{accuracy:.2%} at rate {lr:g} in {epochs:g} epochs".format(**c) for c in stronger)
+        text += f" It is measured against uniform at rates that beat the tuned ones: {runs}."
+    if row.get("worse_probabilities"):
+        ours, uniform = row["log_loss"], row["log_loss"] - row["log_loss_gap"]
+        text += f" Its probabilities got worse: log-loss is {ours:.3f} against uniform's {uniform:.3f}."
+    return text
+
+
 def verdict(result: Row) -> str:
-    lines = [f"{row['policy']}: {row['verdict']}.{_reason(row, result)}" for row in result["rows"][1:]]
+    lines = [
+        f"{row['policy']}: {row['verdict']}.{_reason(row, result)}{_caveats(row)}"
+        for row in result["rows"][1:]
+    ]
     if result["rows"][0]["verdict"] != "control":
         lines.append("Uniform missed the target; raise --epochs or lower --target.")
     if len(result["seeds"]) == 1:
