@@ -33,6 +33,11 @@ REMARKS = {
     ],
     "mnist-noisy": ["Uniform's longer runs want a rate below this grid, which the next table gives them.\n"],
     "mnist-noisy-long": ["Uniform's best run chose this grid's lowest rate, so it may be a little low.\n"],
+    "imdb": [
+        "`general`'s gain here is not established, so disregard its verdict and the speed-ups. One noisy "
+        "tuning run gave uniform twice `general`'s rate at 1 and 2 epochs, and this table has no run of "
+        "uniform at `general`'s rate and budget.\n"
+    ],
 }
 PAPER = {
     "mnist-paper": ("MNIST", "about 45%"),
@@ -61,6 +66,9 @@ Runs go two at a time, one thread each, and stage one's cost is in the same one-
 these data sets' training splits, and designed with CIFAR-10N's training labels in view; [Transfer](#transfer)
 has unseen data. Any other policy is what `train-policy` saved with one seed: `-filter` with its defaults, and
 `-fresh` with that signal.
+
+In the tables that have no log-loss column, each rate was simply the best on held-out data, and no gain was
+checked against uniform at other rates.
 """
 PAPER_NOTE = """\
 ## Paper protocol
