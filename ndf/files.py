@@ -6,7 +6,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,12 @@ from filelock import FileLock, Timeout
 
 from ndf.errors import NdfError
 
-LOCK = ".ndf.lock"
+LOCK, PARTIAL = ".ndf.lock", ".ndf-partial"
 
 
 def write(path: Path, content: bytes | str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
@@ -64,9 +64,20 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def refuse_existing(path: Path, overwrite: bool) -> None:
+def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    """No output may be an input, whatever name or link it goes by."""
+    read = [path for path in inputs if path and path.exists()]
+    for output in outputs:
+        if output.exists() and any(map(output.samefile, read)):
+            raise NdfError(f"{output} is an input of this command; choose another --out")
+
+
+def refuse_existing(path: Path, overwrite: bool, ours: Callable[[Path], bool]) -> None:
+    """`overwrite` allows replacing only an empty file, or one that `ours` recognises as ndf's output."""
     if path.is_dir():
         raise NdfError(f"{path} is a folder; --out needs a file name")
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or ours(path))):
+        raise NdfError(f"{path} already exists and this command did not write it; choose another --out")
     if path.exists() and not overwrite:
         raise NdfError(f"{path} already exists; choose another --out, or pass --overwrite")
 
@@ -86,7 +97,7 @@ def claim(folder: Path | None, lock_name: str = LOCK) -> Iterator[None]:
     except OSError as error:
         raise NdfError(f"cannot write to {folder}: {error.strerror}") from None
     try:
-        for left in folder.glob(".*.[0-9]*.partial") if lock_name == LOCK else ():  # by a killed command
+        for left in folder.glob(f".*{PARTIAL}") if lock_name == LOCK else ():  # by a killed command
             left.unlink()
         yield
     finally:

@@ -62,7 +62,7 @@ def test_stage_two_resumes_to_identical_files_under_every_selector(name, image_f
         image_folder, policy, tmp_path / "cut", resume=True, progress=(last := StopAt(1e9)), **options
     )
     assert last.first > 75 and outputs(tmp_path / "cut") == outputs(tmp_path / "whole")
-    assert not (tmp_path / "cut" / "checkpoint.safetensors").exists()
+    assert not (tmp_path / "cut" / "checkpoint.ndf").exists()
 
 
 def test_a_stop_at_the_last_step_and_a_finished_run_both_resume(digits, tmp_path):
@@ -108,13 +108,13 @@ def test_a_damaged_checkpoint_and_a_full_disk_get_one_line_and_lose_nothing(digi
 
     command, path = (
         ("apply-policy", "--policy", "uniform", "--out", tmp_path, "--resume"),
-        tmp_path / "checkpoint.safetensors",
+        tmp_path / "checkpoint.ndf",
     )
     interrupted(ndf.apply_policy, digits, "uniform", tmp_path, at=100)
     before = path.read_bytes()
     with monkeypatch.context() as patch:
         patch.setattr("os.fsync", full_disk)
-        assert "checkpoint.safetensors: No space left" in refused(*command)
+        assert "checkpoint.ndf: No space left" in refused(*command)
     assert [file.name for file in tmp_path.iterdir()] == [path.name] and path.read_bytes() == before
     path.write_bytes(before[:-10])
     assert "is damaged; pass --overwrite" in refused(*command)
@@ -186,11 +186,11 @@ def family(process):
 def test_a_real_signal_then_resume_gives_identical_weights(digits, sent, tmp_path):
     command = ("apply-policy", "--policy", "general", "--epochs", 40, "--device", "cpu", "--out")
     process = started(*command, tmp_path / "cut")
-    wait_for((tmp_path / "cut" / "checkpoint.safetensors").exists)
+    wait_for((tmp_path / "cut" / "checkpoint.ndf").exists)
     process.send_signal(sent)
     said = process.communicate()[1]
     assert process.returncode == (143 if sent == signal.SIGTERM else -9) and "Traceback" not in said
-    (tmp_path / "cut" / ".model.safetensors.77.partial").touch()
+    (tmp_path / "cut" / ".model.safetensors.77.ndf-partial").touch()
     assert (
         cli(*command, tmp_path / "cut", "--resume").exit_code
         == cli(*command, tmp_path / "whole").exit_code
@@ -218,5 +218,5 @@ def test_no_worker_outlives_its_command_and_finished_episodes_are_kept(fate, tmp
     expected = {"Ctrl-C": "Add --resume", "kill -9": "", "a worker is killed": "a worker process died"}[fate]
     assert process.returncode != 0 and expected in said and "Traceback" not in said
     assert all(checkpoints.read(job)["episodes"] for job in tmp_path.glob("p.unfinished/job-*"))
-    with files.claim(tmp_path, ".p.lock"):
+    with files.claim(tmp_path, ".p.ndf.lock"):
         assert len(list(tmp_path.glob("p.unfinished/job-*"))) > 5

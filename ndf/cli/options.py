@@ -29,7 +29,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 device = choice("--device", "auto", "cpu", "cuda", "mps", help="Where to run.")
 seed = click.option("--seed", type=int, default=0, show_default=True, help="Equal seeds give equal runs.")
 workers = click.option("--workers", type=int, help="Processes to use.  [default: one a core]")
-overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing --out.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace what ndf wrote at --out before.")
 resume = click.option("--resume", is_flag=True, help="Continue what was interrupted at --out, if anything.")
 tensorboard = click.option(
     "--tensorboard", "log_to_tensorboard", is_flag=True, help="Also log to TensorBoard."

@@ -12,6 +12,7 @@ from ndf.comparison.paper import TARGETS, run_paper
 from ndf.comparison.runner import job_grid
 from ndf.comparison.strict import StrictProtocol
 from ndf.comparison.training_runner import TrainingRunner
+from ndf.data import overlap
 from ndf.data.dataset import Data
 from ndf.data.loading import as_data
 from ndf.errors import NdfError, choose, require_positive
@@ -95,6 +96,7 @@ def compare(
             "hardware": hardware(setup.device),
             "workers": count,
             "examples_screened_out": found.left_out if screener else 0,
+            "test_examples_in_training": overlap(data.train, data.load_test()),
             **figures,
         }
         result["verdict"] = tables.verdict(result)

@@ -21,7 +21,7 @@ from ndf.selection.methods import DEFAULT
 from ndf.selection.policy import Policy
 from ndf.selection.select import Batches, select
 
-STATE = "ndf-selection.safetensors"
+STATE = "selection.ndf"
 MEMBERS = "ndf_members"  # Under this key, a mask [examples, tokens] describes a padding-free batch.
 
 

@@ -40,6 +40,10 @@ def inline_picture(picture: Image.Image) -> str:
     return inline(png.getvalue())
 
 
+def is_page(path: Path) -> bool:
+    return b"<footer>Written by neural-data-filter" in path.read_bytes()
+
+
 class Page:
     def __init__(self, title: str, lead: str, plot_folder: Path) -> None:
         self.title, self.lead, self.plot_folder = title, lead, plot_folder
@@ -68,9 +72,13 @@ class Page:
     def write(self, path: Path) -> None:
         import jinja2
 
-        for stale in self.plot_folder.glob("[0-9][0-9]-*.png"):
-            stale.unlink()
-        for name, png in self.pngs.items():
-            files.write(self.plot_folder / name, png)
+        # The earlier page embeds its own plots, which tells them from any that the user has put there.
+        earlier = path.read_text(errors="replace") if path.is_file() else ""
+        for plot in self.plot_folder.glob("[0-9][0-9]-*.png"):
+            if f'"{inline(plot.read_bytes())}"' in earlier:
+                plot.unlink()
         templates = jinja2.Environment(loader=jinja2.PackageLoader("ndf", "report"), autoescape=True)
         files.write(path, templates.get_template("page.html").render(page=self, version=__version__))
+        for name, png in self.pngs.items():
+            if not (self.plot_folder / name).exists():
+                files.write(self.plot_folder / name, png)

@@ -120,6 +120,7 @@ def run_summary(result: Record) -> str:
         f"Test accuracy {result['test_accuracy']:.2%} ({result['balanced_accuracy']:.2%} balanced), "
         f"after {result['examples_trained']:,} examples trained "
         f"and {result['examples_scored']:,} scored in {tables.duration(result['train_seconds'])}."
+        + tables.overlap_note(result)
     )
 
 

@@ -169,6 +169,13 @@ def _caveats(row: Row) -> str:
     return text
 
 
+def overlap_note(result: Row) -> str:
+    count = result.get("test_examples_in_training")
+    return (
+        f" {count:,} test examples also occur in training, which can flatter the accuracy." if count else ""
+    )
+
+
 def verdict(result: Row) -> str:
     lines = [
         f"{row['policy']}: {row['verdict']}.{_reason(row, result)}{_caveats(row)}"
@@ -178,6 +185,8 @@ def verdict(result: Row) -> str:
         lines.append("Uniform missed the target; raise --epochs or lower --target.")
     if len(result["seeds"]) == 1:
         lines.append("One seed cannot show a difference; use --seeds 3 or more.")
+    if lines and (note := overlap_note(result)):
+        lines.append(note.strip())
     return "\n".join(lines) or "Only uniform was run, so there is no measurable gain to report."
 
 

@@ -1,15 +1,15 @@
 """Stage one's checkpoint. A search is a function of its episodes, so replaying them continues it exactly."""
 
-import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ndf import checkpoints
+from ndf import checkpoints, files
 from ndf.errors import NdfError
 from ndf.search.episodes import Episode
 
-SETTINGS = "settings.safetensors"
+SETTINGS = "settings.ndf"
 
 
 def journal_folder(policy: Path) -> Path:
@@ -40,7 +40,7 @@ class Journal:
             checkpoints.require_same(
                 checkpoints.read(self.folder / SETTINGS), settings, f"the search in {self.folder}"
             )
-            jobs = [checkpoints.read(path) for path in self.folder.glob("job-*.safetensors")]
+            jobs = [checkpoints.read(path) for path in self.folder.glob("job-*.ndf")]
             self.kept = {job["number"]: [Episode(**fields) for fields in job["episodes"]] for job in jobs}
             self.began -= max((job["seconds"] for job in jobs), default=0.0)
             return
@@ -58,9 +58,12 @@ class Journal:
     def add(self, number: int, episodes: list[Episode]) -> None:
         if self.folder:
             job = {"number": number, "seconds": self.seconds, "episodes": [*map(vars, episodes)]}
-            checkpoints.write(self.folder / f"job-{number}.safetensors", job)
+            checkpoints.write(self.folder / f"job-{number}.ndf", job)
 
     def discard(self) -> None:
         if self.folder and self.folder.exists():
             (self.folder / SETTINGS).unlink(missing_ok=True)  # first, so that half a journal is none
-            shutil.rmtree(self.folder)
+            for path in (*self.folder.glob("job-*.ndf"), *self.folder.glob(f".*{files.PARTIAL}")):
+                path.unlink()
+            with suppress(OSError):  # the user has put files of their own there
+                self.folder.rmdir()

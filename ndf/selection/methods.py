@@ -91,6 +91,7 @@ class Method:
     policy: Policy | None = None
     baseline: str = "uniform"
     settings: tuple[float, ...] = ()
+    source: Path | None = None  # the file that it was read from
     screen: Screen | None = None  # it chooses among the examples that this keeps
 
     def after(self, screen: Screen) -> "Method":
@@ -158,7 +159,7 @@ def find_method(spec: str | Path | Policy) -> Method:
             f"{spec} is neither a policy file nor a baseline ({', '.join(BASELINES)}) "
             f"nor a shipped policy ({', '.join(shipped())})"
         )
-    return Method(path.name.removesuffix(".safetensors"), load_policy(path))
+    return Method(path.name.removesuffix(".safetensors"), load_policy(path), source=path)
 
 
 def _share(name: str, text: str) -> float:

@@ -64,6 +64,14 @@ def load_policy(path: str | Path) -> Policy:
     return policy
 
 
+def is_policy(path: Path) -> bool:
+    try:
+        load_policy(path)
+    except NdfError:
+        return False
+    return True
+
+
 def _fault(saved: dict[str, Any]) -> str | None:
     """The first metadata field that is missing or out of range."""
 

@@ -10,6 +10,7 @@ import loky
 import torch
 
 from ndf import files
+from ndf.data import overlap
 from ndf.data.dataset import Data, Split
 from ndf.data.loading import as_data
 from ndf.errors import Diverged, NdfError
@@ -37,7 +38,9 @@ def resolve(spec: PolicySpec) -> Method:
     name, _, folder = str(spec).partition(":")
     if name.lower() == "randdrop" and folder and Path(folder).is_dir():
         rates = drop_rates(run_folder.read_part(Path(folder), run_folder.SELECTION))
-        return Method(f"randdrop:{Path(folder).name}", baseline="randdrop", settings=rates)
+        return Method(
+            f"randdrop:{Path(folder).name}", baseline="randdrop", settings=rates, source=Path(folder)
+        )
     return find_method(spec)
 
 
@@ -82,6 +85,9 @@ def apply_policy(
     )
     if resume and out is None:
         raise NdfError("resume needs the run's folder as out")
+    if out is not None:
+        written = ("", run_folder.POLICY, run_folder.SAMPLER, *run_folder.ALWAYS)
+        files.refuse_inputs([Path(out, name) for name in written], [*data.paths, method.source])
     screener = None if screen is None else model_name(screen, data)
     test = data.load_test().to(setup.device)
     with joined(setup.device, distributed) as ranks:
@@ -104,7 +110,7 @@ def apply_policy(
         resume = resume or (distributed and restarted())
         with files.claim(folder):
             earlier = ranks.ask_first(
-                lambda: earlier_work(folder, settings, resume, overwrite) if folder else {}
+                lambda: earlier_work(folder, settings, method.policy, resume, overwrite) if folder else {}
             )
             if "result" in earlier:
                 progress.say(f"The run in {out} has already finished.")
@@ -173,6 +179,7 @@ def _figures(run: Run, data: Data, test: Split) -> dict[str, Any]:
         **{name: run.points[-1][name] for name in names},
         "balanced_accuracy": fmean(row["accuracy"] for row in classes),  # type: ignore[misc]
         "by_class": classes,
+        "test_examples_in_training": overlap(data.train, test),
         "steps": run.training.steps,
         "examples_screened_out": run.screen.left_out if run.screen else 0,
     }
