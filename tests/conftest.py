@@ -42,3 +42,13 @@ def table_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def text_folder(tmp_path_factory):
     return write_texts(tmp_path_factory.mktemp("texts"))
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="data.csv"):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write

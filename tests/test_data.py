@@ -45,7 +45,7 @@ def test_the_vocabulary_comes_from_training_text_only(text_folder):
 
 def test_a_long_text_keeps_its_ends_and_an_empty_one_has_a_token():
     encoder = TextEncoder(["a", "b", "c", "d", "e", "f", "it's"], length=4)
-    encoded = encoder.encode(["A b, c<br />d e F", "", "It’s new", "?!"])
+    encoded = encoder.encode(encoder.tokeniser(["A b, c<br />d e F", "", "It’s new", "?!"]))
     assert [encoder.show(row) for row in encoded] == ["a b e f", "[?]", "it's [?]", "[?]"]
     assert encoded[2, 2:].tolist() == [PAD, PAD]
 
@@ -58,7 +58,7 @@ def test_decoding_happens_once_and_again_when_the_source_or_the_cache_changes(
     read = sources.Source.read
     monkeypatch.setattr(sources.Source, "read", lambda *given: reads.append(given[1]) or read(*given))
     first = ndf.load_data(folder).train
-    assert ndf.load_data(folder).train.fingerprint() == first.fingerprint() and reads == ["train"]
+    assert ndf.load_data(folder).train.fingerprint() == first.fingerprint() and reads == ["train", "test"]
     assert len(list(folder.iterdir())) == 2
 
     (entry,) = (tmp_path / "cache").iterdir()
@@ -68,7 +68,7 @@ def test_decoding_happens_once_and_again_when_the_source_or_the_cache_changes(
         again = ndf.load_data(folder)
         assert again.train.fingerprint() == expected and again.classes == COLOURS
     shutil.copy(folder / "test-00000-of-00001.parquet", folder / "train-00000-of-00001.parquet")
-    assert len(ndf.load_data(folder).train) == 30 and len(reads) == 5
+    assert len(ndf.load_data(folder).train) == 30 and reads.count("train") == 5
 
 
 def test_a_built_in_name_is_looked_for_locally_then_on_the_hub(image_folder, tmp_path, monkeypatch):
@@ -79,7 +79,7 @@ def test_a_built_in_name_is_looked_for_locally_then_on_the_hub(image_folder, tmp
     monkeypatch.setattr(huggingface_hub.HfApi, "dataset_info", lambda *_, **__: None)
     asked, load = [], datasets.load_dataset_builder
     monkeypatch.setattr(
-        datasets, "load_dataset_builder", lambda name, **k: asked.append(name) or load(str(image_folder), **k)
+        datasets, "load_dataset_builder", lambda path, **k: asked.append(path) or load(str(image_folder), **k)
     )
     assert len(ndf.load_data("cifar10").train) == len(ndf.load_data("someone/colours").train) == 150
     assert asked == ["uoft-cs/cifar10", "someone/colours"]
@@ -106,7 +106,7 @@ def test_an_unreachable_hub_is_tried_once(monkeypatch):
     [
         ({"text": ["a", "b"], "body": ["c", "d"], "label": [0, 1]}, "pass --input .*text, body"),
         ({"text": ["a", "b"], "stars": [0, 1]}, "pass --label: text, stars"),
-        ({"text": ["a", "b"], "label": [0, None]}, "row 1 has no label"),
+        ({"text": ["a", "b"], "label": [None, None]}, "no row of .* has a label"),
         ({"text": ["a", "b"], "label": [1, 1]}, "only one class"),
     ],
 )

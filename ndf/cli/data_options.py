@@ -28,6 +28,13 @@ OPTIONS = {
         type=click.Choice(("point", "comma"), case_sensitive=False),
         help="The decimal mark, where 1,234 could be read both ways.",
     ),
+    "encoding": click.option(
+        "--encoding", metavar="NAME", help="The encoding of text files, such as cp1252.  [default: utf-8]"
+    ),
+    "config": click.option("--config", metavar="NAME", help="The config of a Hub data set that has several."),
+    "unlabelled": click.option(
+        "--unlabelled", metavar="A,B,...", help="The labels that mean a row has none.  [default: inferred]"
+    ),
     "label_noise": click.option(
         "--label-noise", type=float, default=0.0, help="Make this share of the training labels wrong."
     ),
@@ -42,6 +49,11 @@ def data(command: Any) -> Any:
     for option in reversed(OPTIONS.values()):
         command = option(command)
     return click.argument("data", default="digits")(command)
+
+
+def reading(command: Any) -> Any:
+    """Adds the options that a command needs to read new inputs."""
+    return OPTIONS["encoding"](OPTIONS["config"](command))
 
 
 def load(options: dict[str, Any]) -> "Data":

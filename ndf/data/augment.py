@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def draw_moves(count: int, shift: int, flip: bool, random: torch.Generator) -> Tensor:
-    """Rows down and columns across, and then whether to mirror if `flip`: [2 or 3, count, 1]."""
+    """Draw the shift down, the shift across and, if `flip`, whether to mirror, as [2 or 3, count, 1]."""
     moves = torch.randint(-shift, shift + 1, (2, count, 1), generator=random, device=random.device)
     if not flip:
         return moves

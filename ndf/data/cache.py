@@ -1,4 +1,4 @@
-"""Decoded splits, kept in the user's cache folder because the source may be read-only."""
+"""Keeping decoded splits in the user's cache folder, because the source may be read-only."""
 
 import json
 import os
@@ -16,13 +16,13 @@ from torch import Tensor
 
 from ndf import files
 
-DECODER_VERSION = 3  # raise it when decoding changes, so that old entries are not read
+DECODER_VERSION = 4  # Raise it when decoding changes, so that old entries are not read.
 
 Entry = tuple[dict[str, Tensor], dict[str, Any]]
 
 
 def cached(key: Any, decode: Callable[[], Entry]) -> Entry:
-    """An entry whose `about` says "volatile" depends on more than its key, and is not kept."""
+    """Return the entry for `key`, decoding it if need be. One that is marked "volatile" is not kept."""
     folder = Path(os.environ.get("NDF_CACHE") or platformdirs.user_cache_dir("ndf"))
     path = folder / f"{files.digest([DECODER_VERSION, key])}.safetensors"
     # A missing or damaged entry is decoded again; a cache that cannot be written only costs time.
@@ -33,7 +33,7 @@ def cached(key: Any, decode: Callable[[], Entry]) -> Entry:
             return tensors, about
     tensors, about = decode()
     if not about.get("volatile"):
-        # Not `files.write`, which needs the whole entry in memory a second time.
+        # `files.write` would need the whole entry in memory a second time.
         with suppress(OSError, SafetensorError):
             folder.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(dir=folder) as scratch:

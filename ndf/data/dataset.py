@@ -1,4 +1,4 @@
-"""A data set in memory, and stratified ways to cut it."""
+"""A data set as tensors in memory."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -16,8 +16,10 @@ from ndf.data.splits import stratified
 
 @dataclass(frozen=True)
 class Split:
-    inputs: Tensor  # uint8 images [n, height, width, channels], int16 word ids [n, length] or float32 [n, d]
-    labels: Tensor  # int64 [n]; −1 for a test label that training never had
+    """Inputs are uint8 images [n, height, width, channels], int16 word ids [n, length] or float32 [n, d]."""
+
+    inputs: Tensor
+    labels: Tensor  # These are int64, and −1 is a test label that training never had.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,7 +38,7 @@ class Split:
         return self if count >= len(self) else self.take(self.cut(count, seed)[0])
 
     def hold_out(self, count: int, seed: int) -> tuple["Split", "Split"]:
-        """The remaining examples, and `count` held-out ones."""
+        """Return the remaining examples, and `count` held-out ones."""
         held, rest = self.cut(count, seed)
         return self.take(rest), self.take(held)
 
@@ -51,14 +53,14 @@ class Split:
 class Data:
     name: str
     train: Split
-    load_test: Callable[[], Split]  # a call, so that stage one never opens the test files
+    load_test: Callable[[], Split]  # The test set is decoded on first use, so stage one never sees it.
     encoder: Encoder
     classes: tuple[str, ...]
     label_noise: float = 0.0
     labels: str | None = None
     paths: tuple[Path, ...] = ()  # These local files and folders were read, so no output may replace them.
-    notes: tuple[str, ...] = ()  # what was inferred, for the user to check
-    # How the user finds each training example in the source: a file name, a line or a row.
+    notes: tuple[str, ...] = ()  # These say what was inferred, for the user to check.
+    # The user finds each training example in the source by its file name, its line or its row.
     names: Callable[[], Sequence[str | int]] = tuple
 
     def __post_init__(self) -> None:

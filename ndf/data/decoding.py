@@ -1,118 +1,213 @@
-"""From rows to tensors: what training settles, and later rows read the same way."""
+"""Turning rows into tensors. The training rows settle how, and other rows are then read the same way."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from ndf.data import splits
 from ndf.data.cache import Entry
-from ndf.data.copies import copies
-from ndf.data.encoding.encoders import ENCODERS, Encoder, encoder_to_json
+from ndf.data.encoding.encoders import Encoder, encoder_to_json
 from ndf.data.encoding.images import ImageEncoder
-from ndf.data.encoding.table import TableEncoder
-from ndf.data.encoding.text import TextEncoder
-from ndf.data.labels import later_labels, training_labels
+from ndf.data.encoding.table import MAX_CATEGORIES, TableEncoder
+from ndf.data.encoding.text import TextEncoder, Tokeniser
 from ndf.data.reading import cells
 from ndf.data.reading.memory import require_room
-from ndf.data.reading.rows import Layout, Rows, Say, counted, is_images, listed
-from ndf.data.splits import stratified
+from ndf.data.reading.rows import Column, Layout, Rows, Say, counted, is_images, listed, silent
+from ndf.data.reading.sources import Source
 from ndf.data.tables import columns
+from ndf.data.tables.classes import UNLABELLED, matching_labels, training_labels
+from ndf.data.tables.identifiers import repeated_identifiers
 from ndf.errors import NdfError
 
-TEST_SHARE = 0.2
-IMBALANCE = 0.9  # the share of the largest class at which accuracy says little
+IMBALANCE = 0.9  # Accuracy says little when one class has this share of the rows.
 
 
-def decode_training(rows: Rows, options: Layout, hold_out: bool, other_label: str | None) -> Entry:
-    """`other_label` is a second column of labels, which must not become an input."""
-    notes = list(rows.notes)
+def decode_training(source: Source, options: Layout, has_test: bool, other_label: str | None) -> Entry:
+    """Decode the training split, and hold out a share of it if there is nothing else to test on.
+
+    `has_test` says that the user named a test set. `other_label` is a second column of labels, which
+    must not become an input.
+    """
+    rows = source.read("train", options)
+    size, notes = len(rows), list(rows.notes)
+    say = notes.append
     second = other_label and rows.find(other_label)
     choices = {n: c for n, c in rows.columns.items() if options.label or n != second or n == "label"}
     label = columns.choose_label(replace(rows, columns=choices), options.label)
-    classes, numbers = training_labels(rows, label, notes.append)
-    held = _held_out(copies(rows, label), numbers) if hold_out else np.zeros(len(rows), bool)
-    kept = np.flatnonzero(~held)
-    train = rows.take(kept) if held.any() else rows
+    classes, labels = training_labels(rows, label, options.unlabelled, say)
+    labelled = np.flatnonzero(labels != UNLABELLED)
+    rows, labels = rows.take(labelled), labels[labelled]
+    kind, inputs = columns.choose_inputs(rows, options.inputs, (label, second), labels, say)
+    all_columns = list(rows.columns) if rows.header is False else []
+    layout = replace(
+        options, label=label, inputs=inputs, header=rows.header, separator=rows.separator, columns=all_columns
+    )
+    named_by = "the folder's name" if rows.unit == "file" else f"column {label}"
+    say(f"Label: {named_by} ({len(classes):,} classes: {listed(classes, 6)}).")
+    if rows.unit != "file":
+        say(f"Input: {kind}, from column{'s' * (len(inputs) > 1)} {listed(inputs)}.")
+    test_split = "test" if has_test else _test_split(source, layout, classes, say)
+    notes += [
+        f"The {name} split is not used."
+        for name in source.splits
+        if name not in ("train", "test", test_split)
+    ]
 
-    kind, inputs = columns.choose_inputs(train, options.inputs, (label, second), numbers[kept], notes.append)
-    raw = columns.raw_inputs(train, kind, inputs)
-    layout = replace(options, label=label, inputs=inputs, separator=rows.separator)
-    layout = replace(layout, header=rows.header, columns=list(rows.columns) * (rows.header is False))
-    if kind == "text" and not cells.matches(raw, r"\S").any():
-        raise NdfError(f"column {inputs[0]!r} of {rows.where} is empty")
-    fitted = TableEncoder.fit(raw, options.decimal) if kind == "table" else ENCODERS[kind].fit(raw)
-    encoder = replace(fitted, layout=layout)
+    # Copies are rows that encode alike, so a first encoder is fitted to all rows to find them.
+    raw = _raw_inputs(rows, kind, inputs, Tokeniser(), say)
+    encoder = _fit(kind, raw, options, say)
     require_room(rows.where, len(rows) * encoder.blank().nbytes)
+    encoded, held = _encode(encoder, raw, rows, say), np.zeros(len(rows), bool)
+    if not test_split:
+        unused = [name for name in rows.columns if name not in (label, second, *inputs)]
+        held = _held_out(rows, raw, encoded, labels, unused, say)
+    kept = np.flatnonzero(~held)
+    if held.any() and kind != "image":  # Held-out rows must not shape the vocabulary or the scaling.
+        del encoded
+        encoder = _fit(kind, raw.take(kept), options, silent)
+        encoded = _encode(encoder, raw, rows, silent)
 
-    tensors = {"inputs": encode(train, encoder, notes.append), "labels": torch.from_numpy(numbers[kept])}
-    if rows.unit == "file":
-        notes.append(f"Label: the folder's name ({len(classes):,} classes: {listed(classes, 6)}).")
-    else:
-        notes.append(f"Label: column {label} ({len(classes):,} classes: {listed(classes, 6)}).")
-        notes.append(f"Input: {kind}, from column{'s' * (len(inputs) > 1)} {listed(inputs)}.")
+    tensors = {"inputs": encoded, "labels": torch.from_numpy(labels)}
     if held.any():
-        tensors["test_inputs"] = encode(rows.take(np.flatnonzero(held)), encoder, notes.append)
-        tensors |= {"test_labels": torch.from_numpy(numbers[held]), "kept": torch.from_numpy(kept)}
-        notes.append(
+        tensors = {name: t[kept] for name, t in tensors.items()} | {
+            f"test_{n}": t[held] for n, t in tensors.items()
+        }
+    about = {
+        "encoder": encoder_to_json(replace(encoder, layout=replace(layout, encoding=None))),
+        "classes": classes,
+        "notes": notes + _class_notes(classes, labels),
+        "rows": size,
+        "test_split": test_split,
+        "volatile": _has_linked_images(rows),
+    }
+    return tensors | {"kept": torch.from_numpy(labelled[kept]), "names": _pack(rows.names[kept])}, about
+
+
+def _test_split(source: Source, layout: Layout, classes: Sequence[str], say: Say) -> str | None:
+    """Choose the source's test split, or its validation split if the test labels are withheld."""
+
+    def has_labels(split: str) -> bool:
+        try:
+            return bool((labels_of(source.read(split, layout), layout, classes, silent) >= 0).any())
+        except NdfError:  # A damaged test set must not stop stage one. It is reported when it is used.
+            return True
+
+    if "test" not in source.splits:
+        return None
+    if source.built_in or has_labels("test"):
+        return "test"
+    chosen = "validation" if "validation" in source.splits and has_labels("validation") else None
+    instead = "the validation split" if chosen else "a held-out share"
+    say(f"The test split has none of training's labels, so {instead} is used for testing.")
+    return chosen
+
+
+def _held_out(
+    rows: Rows, raw: Any, encoded: Tensor, labels: np.ndarray, unused: list[str], say: Say
+) -> np.ndarray:
+    """Mark the rows to test on. Copies stay on one side, and so do rows that share an identifier."""
+    keys = {"inputs": splits.row_hashes(encoded)}
+    if isinstance(raw, Rows) and _repeats_by_chance(raw, keys["inputs"]):
+        keys = {}
+    keys |= {f"{name!r}": key for name, key in repeated_identifiers(rows, unused, labels.max() + 1)}
+    groups = splits.group_rows(len(rows), keys.values())
+    held = splits.held_out(groups, labels)
+    if held.any():
+        say(
             f"Held out {held.sum():,} of {len(rows):,} examples for testing, each class in proportion; "
             "--test names a test set instead."
         )
-    about = {
-        "encoder": encoder_to_json(encoder),
-        "classes": classes,
-        "notes": notes + _class_notes(classes, numbers),
-        "rows": len(rows),
-        "held_out": hold_out,
-        "volatile": _has_linked_images(rows),
-    }
-    return tensors | {"names": _packed(train.names)}, about
+    if held.any() and np.bincount(groups).max() > 1:
+        together = [name for name, key in keys.items() if not np.isin(key[held], key[~held]).any()]
+        if together:
+            say(f"Rows with the same {' or '.join(together)} are on one side of the split.")
+    return held
+
+
+def _repeats_by_chance(table: Rows, hashes: np.ndarray) -> bool:
+    """Tell whether the table has most of the rows that its columns allow, so new rows must repeat them."""
+    counts = []
+    for column in table.columns.values():
+        count = len(cells.distinct(column)[0])
+        counts.append(min(count, MAX_CATEGORIES + 1) if cells.kind_of(column) == "string" else count)
+        if counts[-1] > columns.MOST_CLASSES or math.prod(counts) > 2 * len(table):
+            return False
+    return math.prod(counts) <= 2 * len(np.unique(hashes))
 
 
 def decode_test(rows: Rows, encoder: Encoder, classes: Sequence[str]) -> Entry:
-    assert encoder.layout and encoder.layout.label
+    assert encoder.layout
     notes = list(rows.notes)
     require_room(rows.where, len(rows) * encoder.blank().nbytes)
-    inputs = encode(rows, encoder, notes.append)
-    if not (label := columns.later_label(rows, encoder.layout)):
-        lacks = "folder for each class" if rows.unit == "file" else f"column {encoder.layout.label!r}"
+    labels = labels_of(rows, encoder.layout, classes, notes.append)
+    if not len(labelled := np.flatnonzero(labels != UNLABELLED)):
+        place = "as folders" if rows.unit == "file" else f"in a column {encoder.layout.label!r}"
         raise NdfError(
-            f"{rows.where} has no {lacks} to test by; give the training data alone to hold some out"
+            f"{rows.where} has none of training's labels ({listed(classes, 5)}) {place}; "
+            "give the training data alone to hold some out"
         )
-    numbers = later_labels(rows, label, classes, notes.append)
+    if len(labelled) < len(rows):
+        notes.append(f"Left out {counted(len(rows) - len(labelled), 'unlabelled row')} of {rows.where}.")
+    inputs = encode(rows.take(labelled), encoder, notes.append)
     about = {"notes": notes, "volatile": _has_linked_images(rows)}
-    return {"inputs": inputs, "labels": torch.from_numpy(numbers)}, about
+    return {"inputs": inputs, "labels": torch.from_numpy(labels[labelled])}, about
+
+
+def labels_of(rows: Rows, layout: Layout | None, classes: Sequence[str], say: Say) -> np.ndarray:
+    """Return the class numbers of rows that were not trained on, which need not have a label column."""
+    if column := columns.matching_label(rows, layout):
+        return matching_labels(rows, column, classes, layout.unlabelled if layout else None, say)
+    return np.full(len(rows), UNLABELLED)
 
 
 def encode(rows: Rows, encoder: Encoder, say: Say) -> Tensor:
-    raw = columns.raw_inputs(rows, encoder.kind, columns.later_inputs(rows, encoder.kind, encoder.layout))
+    """Encode rows that the encoder was not fitted on."""
+    names = columns.matching_inputs(rows, encoder.kind, encoder.layout)
+    tokeniser = encoder.tokeniser if isinstance(encoder, TextEncoder) else Tokeniser()
+    return _encode(encoder, _raw_inputs(rows, encoder.kind, names, tokeniser, say), rows, say, check=True)
+
+
+def _raw_inputs(rows: Rows, kind: str, names: Sequence[str], tokeniser: Tokeniser, say: Say) -> Any:
+    """Return the named columns in the form that this kind of encoder takes."""
+    chosen: list[Column] = [rows.columns[name] for name in names]
+    if kind == "table":
+        return replace(rows, columns=dict(zip(names, chosen, strict=True)))
+    if kind == "image":
+        if chosen[0].dtype == object and len(gaps := np.flatnonzero(chosen[0] == None)):  # noqa: E711
+            raise NdfError(f"{rows.at(gaps[0])} has no {names[0]!r}")
+        return chosen[0]
+    texts = pc.binary_join_element_wise(*map(cells.strings, chosen), pc.cast(" ", "large_string"))
+    if len(empty := np.flatnonzero(~cells.matches(texts, r"\S"))) == len(rows):
+        raise NdfError(f"column {names[0]!r} of {rows.where} is empty")
+    if len(empty):
+        say(f"Kept {counted(len(empty), 'example')} with no text, the first at {rows.at(empty[0])}.")
+    return tokeniser(texts)
+
+
+def _fit(kind: str, raw: Any, options: Layout, say: Say) -> Encoder:
+    if kind == "image":
+        return ImageEncoder.fit(raw, say)
+    return TextEncoder.fit(raw) if kind == "text" else TableEncoder.fit(raw, options.decimal)
+
+
+def _encode(encoder: Encoder, raw: Any, rows: Rows, say: Say, check: bool = False) -> Tensor:
     if isinstance(encoder, ImageEncoder):
         return encoder.encode(raw, rows.names.tolist())
-    if isinstance(encoder, TextEncoder):
-        if len(empty := np.flatnonzero(~cells.matches(raw, r"\S"))):
-            say(f"Kept {counted(len(empty), 'example')} with no text, the first at {rows.at(empty[0])}.")
-        return encoder.encode(raw)
-    return encoder.encode(raw, say)
+    return encoder.encode(raw) if isinstance(encoder, TextEncoder) else encoder.encode(raw, say, check)
 
 
-def _held_out(groups: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """Copies stay on one side, and a class with one example stays in training."""
-    first = np.unique(groups, return_index=True)[1]
-    first = first[np.bincount(numbers[first], minlength=numbers.max() + 1)[numbers[first]] > 1]
-    count = max(round(TEST_SHARE * len(first)), min(1, len(first)))
-    chosen = first[stratified(torch.from_numpy(numbers[first]), count, seed=0)[0].numpy()]
-    held = np.isin(groups, groups[chosen])
-    return held & np.isin(numbers, numbers[~held])
-
-
-def _class_notes(classes: Sequence[str], numbers: np.ndarray) -> list[str]:
-    counts, notes = np.bincount(numbers), []
+def _class_notes(classes: Sequence[str], labels: np.ndarray) -> list[str]:
+    counts, notes = np.bincount(labels), []
     if lone := [repr(classes[number]) for number in np.flatnonzero(counts == 1).tolist()]:
         notes.append(f"Classes with one example stay in training, untested: {listed(lone, 6)}.")
-    if (share := counts.max() / len(numbers)) >= IMBALANCE:
+    if (share := counts.max() / len(labels)) >= IMBALANCE:
         notes.append(
             f"Always answering {classes[int(counts.argmax())]!r} is {share:.1%} right, so judge by that."
         )
@@ -120,17 +215,18 @@ def _class_notes(classes: Sequence[str], numbers: np.ndarray) -> list[str]:
 
 
 def _has_linked_images(rows: Rows) -> bool:
-    """A table that names image files does not change when they do."""
+    """Tell whether a table names image files, which can change while the table does not."""
     return rows.unit != "file" and any(is_images(c) and isinstance(c[0], Path) for c in rows.columns.values())
 
 
-def _packed(names: np.ndarray) -> Tensor:
+def _pack(names: np.ndarray) -> Tensor:
+    """Store the examples' names, which are numbers or strings, in a tensor for the cache."""
     if names.dtype != object:
         return torch.from_numpy(names.astype(np.int64))
     return torch.frombuffer(bytearray("\0".join(names).encode(errors="surrogateescape")), dtype=torch.uint8)
 
 
-def unpacked(names: Tensor) -> list[Any]:
+def unpack(names: Tensor) -> list[Any]:
     if names.dtype == torch.int64:
         return names.tolist()
     return names.numpy().tobytes().decode(errors="surrogateescape").split("\0")

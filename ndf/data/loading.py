@@ -1,14 +1,14 @@
-"""From a data set's name to tensors."""
+"""Loading a data set by its name or path, through the cache."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
-from ndf.data.cache import Entry, cached
+from ndf.data.cache import cached
 from ndf.data.dataset import Data, Split
-from ndf.data.decoding import decode_test, decode_training, unpacked
+from ndf.data.decoding import decode_test, decode_training, unpack
 from ndf.data.encoding.encoders import encoder_from_json
 from ndf.data.labels import parse_spec, read_labels, with_noise
 from ndf.data.reading import sources
@@ -26,6 +26,9 @@ def load_data(
     inputs: str | Sequence[str] | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    config: str | None = None,
+    unlabelled: str | Sequence[str] | None = None,
     label_noise: float = 0.0,
     labels: str | None = None,
     warn: Say = warnings.warn,
@@ -40,7 +43,7 @@ def load_data(
     """
     if not 0 <= label_noise <= 1:
         raise NdfError(f"--label-noise is a share from 0 to 1, not {label_noise}")
-    source = sources.find(name)
+    source = sources.find(name, config)
     tested = source if test is None else sources.find(test)
     if test is not None and tested.place == source.place:
         raise NdfError("--test is the training data itself; leave it out to have a share held out")
@@ -49,25 +52,27 @@ def load_data(
         inputs=[inputs] if isinstance(inputs, str) else list(map(str, inputs or ())),
         header=header,
         decimal=decimal and choose(DECIMALS, decimal, "decimal mark"),
+        encoding=encoding,
+        unlabelled=unlabelled.split(",") if isinstance(unlabelled, str) else unlabelled,
     )
     labels_file, labels_column = parse_spec(labels) if labels else (None, None)
     other_label = labels_column if labels_file and labels_file.resolve() == source.place else None
 
-    def decode() -> Entry:
-        rows = source.read("train", options)
-        return decode_training(rows, options, test is None and "test" not in source.splits, other_label)
-
-    tensors, about = cached([source.stamp(), "train", asdict(options), test is None, other_label], decode)
+    tensors, about = cached(
+        [source.stamp(), "train", asdict(options), test is None, other_label],
+        lambda: decode_training(source, options, test is not None, other_label),
+    )
     encoder, classes = encoder_from_json(about["encoder"]), tuple(about["classes"])
 
     def load_test() -> Split:
         if "test_labels" in tensors:
             return Split(tensors["test_inputs"], tensors["test_labels"])
-        if about["held_out"]:
+        if not (split := about["test_split"]):
             raise NdfError(f"{source.name} has too few examples to hold any out; pass --test")
+        layout = replace(encoder.layout or options, encoding=encoding)
         found, said = cached(
-            [tested.stamp(), "test", about["encoder"], classes],
-            lambda: decode_test(tested.read("test", encoder.layout or options), encoder, classes),
+            [tested.stamp(), split, encoding, about["encoder"], classes],
+            lambda: decode_test(tested.read(split, layout), encoder, classes),
         )
         for note in said["notes"]:
             warn(note)
@@ -75,7 +80,7 @@ def load_data(
 
     given = tensors["labels"]
     if labels:
-        given = read_labels(labels, about["rows"], classes)[tensors.get("kept", slice(None))]
+        given = read_labels(labels, about["rows"], classes, encoding)[tensors["kept"]]
     return Data(
         name=source.name,
         train=Split(tensors["inputs"], with_noise(given, label_noise, len(classes))),
@@ -85,8 +90,8 @@ def load_data(
         label_noise=label_noise,
         labels=labels and Path(labels).name,
         paths=input_paths(name, test, labels_file),
-        notes=() if sources.is_built_in(name) else tuple(about["notes"]),
-        names=lambda: unpacked(tensors["names"]),
+        notes=() if source.built_in else tuple(about["notes"]),
+        names=lambda: unpack(tensors["names"]),
     )
 
 

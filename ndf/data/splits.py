@@ -1,5 +1,6 @@
 """Choosing which rows are held out, and finding the examples that two splits share."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,20 @@ from ndf import seeds
 
 if TYPE_CHECKING:
     from ndf.data.dataset import Split
+
+TEST_SHARE = 0.2
+TRIES = 20
+
+
+def stratified(labels: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor]:
+    """Return `count` rows that hold each class in proportion (to within one), and the other rows."""
+    labels = labels.cpu()
+    size = len(labels)
+    shuffled = torch.randperm(size, generator=seeds.generator(seed, "split"))
+    by_class = shuffled[labels[shuffled].argsort(stable=True)]
+    chosen = torch.zeros(size, dtype=torch.bool)
+    chosen[by_class[(2 * torch.arange(count) + 1) * size // (2 * max(count, 1))]] = True
+    return chosen.nonzero()[:, 0], (~chosen).nonzero()[:, 0]
 
 
 def row_hashes(inputs: Tensor) -> np.ndarray:
@@ -26,12 +41,41 @@ def overlap(train: "Split", test: "Split") -> int:
     return int(np.isin(row_hashes(test.inputs), row_hashes(train.inputs)).sum())
 
 
-def stratified(labels: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor]:
-    """`count` rows that hold each class in proportion (to within one), and the other rows."""
-    labels = labels.cpu()
-    size = len(labels)
-    shuffled = torch.randperm(size, generator=seeds.generator(seed, "split"))
-    by_class = shuffled[labels[shuffled].argsort(stable=True)]
-    chosen = torch.zeros(size, dtype=torch.bool)
-    chosen[by_class[(2 * torch.arange(count) + 1) * size // (2 * max(count, 1))]] = True
-    return chosen.nonzero()[:, 0], (~chosen).nonzero()[:, 0]
+def group_rows(size: int, keys: Iterable[np.ndarray]) -> np.ndarray:
+    """Give each row a group number, so that rows which agree in any one of the keys share a group.
+
+    A group cannot be divided, so none may be larger than half the test set. A value that is commoner than
+    that, such as a blank text, links no rows, and a key that would chain so many together is passed over.
+    """
+    rows = groups = np.arange(size)
+    largest = max(size * TEST_SHARE / 2, 10)
+    for key in keys:
+        _, first, codes, counts = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
+        merged = np.where(counts[codes] > largest, rows, first[codes])
+        if groups is not rows:
+            from scipy.sparse import coo_array, csgraph
+
+            links = coo_array((np.ones(size), (groups, groups[merged])), shape=(size, size))
+            merged = csgraph.connected_components(links, directed=False)[1][groups]
+        if np.bincount(merged).max() <= largest:
+            groups = merged
+    return groups
+
+
+def held_out(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Mark a fifth of the rows, in whole groups and by class. Every class keeps a row in training.
+
+    scikit-learn's StratifiedGroupKFold does this too, but takes over a minute for a million groups.
+    """
+    first = np.sort(np.unique(groups, return_index=True)[1])
+    first = first[np.bincount(labels[first], minlength=labels.max() + 1)[labels[first]] > 1]
+    count = max(round(TEST_SHARE * len(first)), min(1, len(first)))
+    draws = []
+    for seed in range(TRIES):  # Groups differ in size, so one draw can miss a fifth of the rows.
+        chosen = first[stratified(torch.from_numpy(labels[first]), count, seed)[0].numpy()]
+        held = np.isin(groups, groups[chosen])
+        held &= ~np.isin(groups, groups[~np.isin(labels, labels[~held])])
+        draws.append(held)
+        if abs(held.mean() - TEST_SHARE) < 0.01:
+            break
+    return min(draws, key=lambda held: abs(held.mean() - TEST_SHARE))

@@ -1,8 +1,8 @@
-"""Raw inputs to compact tensors. An encoder is fitted on training inputs and saved with a run."""
+"""Encoding images as uint8 pixels of one size."""
 
 import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,19 +14,21 @@ import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from ndf.data.reading.rows import Layout
+from ndf.data.reading.rows import Layout, Say, silent
 from ndf.errors import NdfError, first_line
 
 MAX_SIDE = 64
-SHAPE_SAMPLE = 200
+SAMPLE = 200  # The size is chosen from this many images.
 CHUNK = 64
+DEEP_MODES = ("I", "F")  # Pillow's modes for more than 8 bits a pixel start with these letters.
+USUAL_MAXIMA = (1, 255, 4095, 65535)
 
 RawImage = bytes | Path | np.ndarray
 
 
 @contextmanager
 def _opened(raw: RawImage, row: int) -> Iterator[Image.Image]:
-    """Pillow decodes on first use, so a damaged file may fail anywhere in the block."""
+    """Open an image. Pillow decodes on first use, so a damaged file may fail anywhere in the block."""
     if isinstance(raw, np.ndarray):
         yield Image.fromarray(raw)
         return
@@ -39,11 +41,17 @@ def _opened(raw: RawImage, row: int) -> Iterator[Image.Image]:
         raise NdfError(f"cannot read {name}: {cause}") from None
 
 
-def _shape(raw: RawImage, row: int) -> tuple[tuple[int, int], bool]:
-    """The upright size, and whether the image is grey. Most formats tell without being decoded."""
+def _size_and_mode(raw: RawImage, row: int) -> tuple[tuple[int, int], str]:
+    """Return the upright size and the mode, which most formats give without being decoded."""
     with _opened(raw, row) as image:
         turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return image.size[::-1] if turned else image.size, Image.getmodebase(image.mode) == "L"
+        return image.size[::-1] if turned else image.size, image.mode
+
+
+def _range(image: Image.Image) -> tuple[float, float]:
+    values = np.asarray(image)
+    values = values[np.isfinite(values)]
+    return (float(values.min()), float(values.max())) if len(values) else (0, 0)
 
 
 @dataclass(frozen=True)
@@ -52,23 +60,39 @@ class ImageEncoder:
     height: int
     width: int
     channels: int
+    # For each of DEEP_MODES, these values become black and white. None keeps the top 8 of 16 bits.
+    ranges: Mapping[str, Sequence[float]] | None = field(default_factory=dict)
     layout: Layout | None = field(default=None, compare=False)
 
     @classmethod
-    def fit(cls, raw: Sequence[RawImage]) -> "ImageEncoder":
-        """The commonest size, or the median if none is common, shrunk to MAX_SIDE; grey only if all are."""
-        shapes = [_shape(raw[row], row) for row in range(0, len(raw), len(raw) // SHAPE_SAMPLE + 1)]
-        (width, height), count = Counter(size for size, _ in shapes).most_common(1)[0]
-        if count <= max(1, len(shapes) // 10):
-            width, height = np.median([size for size, _ in shapes], axis=0).tolist()
+    def fit(cls, raw: Sequence[RawImage], say: Say = silent) -> "ImageEncoder":
+        """Choose the commonest size, or the median if none is common, and grey only if all images are."""
+        sample = {row: _size_and_mode(raw[row], row) for row in range(0, len(raw), len(raw) // SAMPLE + 1)}
+        sizes = [size for size, _ in sample.values()]
+        (width, height), count = Counter(sizes).most_common(1)[0]
+        if count <= max(1, len(sizes) // 10):
+            width, height = np.median(sizes, axis=0).tolist()
         shrink = min(1, MAX_SIDE / max(width, height))
-        grey = all(grey for _, grey in shapes)
-        if grey and isinstance(raw[0], Path):  # loose files are a mixture more often than a data set is
-            grey = all(_shape(item, row)[1] for row, item in enumerate(raw))
-        return cls(max(1, round(height * shrink)), max(1, round(width * shrink)), 1 if grey else 3)
+        size = max(1, round(height * shrink)), max(1, round(width * shrink))
+        if shrink < 1:
+            say(f"Shrank the images from {width:.0f}×{height:.0f} pixels to {size[1]}×{size[0]}.")
+
+        modes = {row: mode for row, (_, mode) in sample.items()}
+        if isinstance(raw[0], Path) and all(Image.getmodebase(mode) == "L" for mode in modes.values()):
+            # Loose files often mix grey with colour, so a sample is not enough.
+            modes = {row: _size_and_mode(item, row)[1] for row, item in enumerate(raw)}
+        ranges: dict[str, Sequence[float]] = {}
+        for row in (row for row, mode in modes.items() if mode[0] in DEEP_MODES):
+            with _opened(raw[row], row) as image:
+                ends = [*_range(image), *ranges.get(image.mode[0], ())]
+                ranges[image.mode[0]] = [min(ends), max(ends)]
+        for low, high in ranges.values():
+            say(f"Scaled pixel values from {low:g} (black) to {high:g} (white).")
+        grey = all(Image.getmodebase(mode) == "L" for mode in modes.values())
+        return cls(*size, 1 if grey else 3, ranges)
 
     def encode(self, raw: Sequence[RawImage], rows: Sequence[int] | None = None) -> Tensor:
-        """`rows` numbers the images in messages."""
+        """Decode and resize the images. Error messages number them by `rows`."""
         pixels = np.empty((len(raw), self.height, self.width, self.channels), np.uint8)
         if isinstance(raw, np.ndarray) and (*raw.shape, 1)[:4] == pixels.shape:
             pixels[:] = raw.reshape(pixels.shape)
@@ -77,22 +101,35 @@ class ImageEncoder:
         def fill(start: int) -> None:
             for place in range(start, min(start + CHUNK, len(raw))):
                 with _opened(raw[place], place if rows is None else rows[place]) as image:
-                    pixels[place] = np.asarray(self._fitted(image)).reshape(pixels.shape[1:])
+                    pixels[place] = np.asarray(self._converted(image)).reshape(pixels.shape[1:])
 
-        # Pillow frees the interpreter while it decodes, which repays threads only for larger images.
+        # Pillow releases the GIL while it decodes, but threads pay off only for larger images.
         with ThreadPoolExecutor(torch.get_num_threads() if max(pixels.shape[1:3]) == MAX_SIDE else 1) as pool:
             list(pool.map(fill, range(0, len(raw), CHUNK)))
         return torch.from_numpy(pixels)
 
-    def _fitted(self, image: Image.Image) -> Image.Image:
+    def _converted(self, image: Image.Image) -> Image.Image:
         side = max(self.width, self.height)
-        image.draft(None, (side, side))  # JPEG can decode straight to a fraction of its size
+        image.draft(None, (side, side))  # JPEG can decode straight to a fraction of its size.
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):  # Pillow's own conversion clips these instead of scaling
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.has_transparency_data:  # or black strokes on nothing would come out all black
+        if image.mode[0] in DEEP_MODES:
+            image = self._eight_bit(image)
+        if image.has_transparency_data:  # Black strokes on a clear background would come out all black.
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("L" if self.channels == 1 else "RGB").resize((self.width, self.height))
+
+    def _eight_bit(self, image: Image.Image) -> Image.Image:
+        """Scale the pixels to 0 to 255, since Pillow's own conversion clips them."""
+        values = np.asarray(image)
+        if self.ranges is None:
+            return Image.fromarray((values >> 8).astype(np.uint8)) if image.mode.startswith("I;16") else image
+        if image.mode[0] in self.ranges:
+            low, high = self.ranges[image.mode[0]]
+        else:  # Training had no such image, so the smallest usual range that holds this one is used.
+            low, high = _range(image)
+            low, high = min(low, 0), next((top for top in USUAL_MAXIMA if high <= top), high)
+        scaled = np.nan_to_num((values.astype(np.float32) - low) * (255 / (high - low or 1)))
+        return Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
 
     def blank(self) -> Tensor:
         return torch.zeros(1, self.height, self.width, self.channels, dtype=torch.uint8)

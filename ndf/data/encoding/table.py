@@ -1,4 +1,4 @@
-"""Numbers, dates and categories to one dense float32 row."""
+"""Encoding a table's numbers, dates and categories as dense float32 rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,63 +13,87 @@ import torch
 from torch import Tensor
 
 from ndf.data.reading import cells
-from ndf.data.reading.rows import Column, Layout, Rows, Say, counted
+from ndf.data.reading.rows import Column, Layout, Rows, Say, counted, silent
+from ndf.errors import NdfError
 
 MAX_CATEGORIES = 48
-NORMAL_IQR = 1.349
+NORMAL_IQR = 1.349  # This is the interquartile range of a standard normal distribution.
 
-# Plain JSON, as it is saved: {name, kind: "category", values}, or
-# {name, kind: "number" or "date", spelling, centre, scale, gaps}.
+# A feature describes one column, and is saved as it is. It is either {name, kind: "category", values}
+# or {name, kind: "number" or "date", spelling, centre, scale, gaps}. `spelling` is the decimal mark or
+# the order of day and month, and `gaps` says whether a second input marks missing values.
 Feature = dict[str, Any]
-
-
-def _silent(_: str) -> None:
-    pass
 
 
 @dataclass(frozen=True)
 class TableEncoder:
     kind: ClassVar[str] = "table"
     features: Sequence[Feature]
+    reads_booleans: bool = True  # If set, true and yes are the number 1, and false and no are 0.
+    refuses_unseen: bool = True  # If set, a column that has nothing in common with training is an error.
     layout: Layout | None = field(default=None, compare=False)
 
     @classmethod
     def fit(cls, raw: Rows, decimal: str | None = None) -> "TableEncoder":
-        kinds = {name: cells.kind_of(column) for name, column in raw.columns.items()}
-        spelled = [c for name, c in raw.columns.items() if kinds[name] == "number" and cells.is_string(c)]
-        samples = list(map(cells.sample, spelled))
+        columns = {name: cells.booleans_as_digits(column) for name, column in raw.columns.items()}
+        kinds = {name: cells.kind_of(column) for name, column in columns.items()}
+        samples = [cells.sample(c) for n, c in columns.items() if kinds[n] == "number" and cells.is_string(c)]
         decimal = decimal or cells.decimal_mark(samples)
         if not decimal and raw.separator != ";" and not any(cells.matches(s, ",").any() for s in samples):
             decimal = "."
         features: list[Feature] = []
-        for name, column in raw.columns.items():
+        for name, column in columns.items():
             if kinds[name] == "string":
                 features.append({"name": name, "kind": "category", "values": _commonest(column)})
                 continue
             feature: Feature = {"name": name, "kind": kinds[name], "spelling": decimal}
             if kinds[name] == "date":
-                feature["spelling"] = cells.days(column, None, _where(raw, name))[2]
-            features.append(feature | _scaling(_measure(raw, name, feature, _silent)))
+                feature["spelling"] = cells.days(column, None, f"{raw.where}, column {name!r}")[2]
+            features.append(feature | _scaling(_numbers(column, feature, raw.where)[0]))
+        if not sum(map(_width, features)):
+            raise NdfError(f"no value of {raw.listing()} occurs twice in {raw.where}; pass another --input")
         return cls(features)
 
-    def encode(self, raw: Rows, say: Say = _silent) -> Tensor:
-        """`raw` has this encoder's columns, in its order."""
+    def encode(self, raw: Rows, say: Say = silent, check: bool = False) -> Tensor:
+        """Encode this encoder's columns, in its order. `check` looks for columns unlike training's."""
         table, start = np.zeros((len(raw), self.width), np.float32), 0
-        for name, feature in zip(raw.columns, self.features, strict=True):
+        for column, feature in zip(raw.columns.values(), self.features, strict=True):
+            name = feature["name"]
             if feature["kind"] == "category":
-                values, places = _categories(raw.columns[name])
-                known = pc.index_in(values, pa.array(feature["values"], values.type))
-                slots = known.fill_null(-1).to_numpy()[places]
-                rows = np.flatnonzero(slots >= 0)  # a rare or new category is all zeros
-                table[rows, start + slots[rows]] = 1
+                values, codes = _categories(column)
+                known = pc.index_in(values, pa.array(feature["values"], values.type)).fill_null(-1).to_numpy()
+                rows = np.flatnonzero(known[codes] >= 0)  # A rare or new category stays all zeros.
+                table[rows, start + known[codes[rows]]] = 1
+                filled = cells.is_filled(values)
+                unread = np.flatnonzero((filled & (known < 0))[codes])
+                understood = (known[filled] >= 0).any() or not any(feature["values"])
             else:
-                numbers = _measure(raw, name, feature, say)
+                column = cells.booleans_as_digits(column) if self.reads_booleans else column
+                numbers, unread = _numbers(column, feature, raw.where)
                 # asinh is linear near the centre and logarithmic far from it, so outliers cannot dominate.
                 table[:, start] = np.nan_to_num(np.arcsinh((numbers - feature["centre"]) / feature["scale"]))
                 if feature["gaps"]:
                     table[:, start + 1] = np.isnan(numbers)
+                understood = not np.isnan(numbers).all()
             start += _width(feature)
+            if not len(unread):
+                continue
+            example = f"{str(column[unread[0]])[:40]!r} ({raw.at(unread[0])})"
+            if check and not understood:
+                self._report_unseen(feature, len(unread), example, say)
+            elif feature["kind"] != "category":
+                cell_count = counted(len(unread), "cell")
+                say(f"Read {cell_count} of {name} as missing: {example} is not a {feature['kind']}.")
         return torch.from_numpy(table)
+
+    def _report_unseen(self, feature: Feature, count: int, example: str, say: Say) -> None:
+        """Refuse a column of unseen values, unless they are few enough to be rare ones by chance."""
+        values = feature.get("values", ())
+        had = f"values such as {max(values)!r}" if values else f"{feature['kind']}s"
+        problem = f"column {feature['name']!r} has only unseen values, such as {example}; training had {had}"
+        if self.refuses_unseen and count >= (100 if len(values) == MAX_CATEGORIES else 5):
+            raise NdfError(problem)
+        say(f"The {problem}.")
 
     @property
     def width(self) -> int:
@@ -89,36 +113,26 @@ def _width(feature: Feature) -> int:
     return len(feature["values"]) if feature["kind"] == "category" else 1 + feature["gaps"]
 
 
-def _where(raw: Rows, name: str) -> str:
-    return f"{raw.where}, column {name!r}"
-
-
 def _categories(column: Column) -> tuple[Column, np.ndarray]:
-    """In lower case, with every way to say "missing" as the empty string."""
-    values, places = cells.distinct(column)
+    """Do as `cells.distinct`, but in lower case and with every spelling of "missing" made empty."""
+    values, codes = cells.distinct(column)
     values = pc.utf8_lower(pc.utf8_normalize(values, "NFKD"))
     missing = pc.is_in(values, pa.array(cells.MISSING, values.type))
-    return pc.if_else(missing, pa.scalar("", values.type), values), places
+    return pc.if_else(missing, pa.scalar("", values.type), values), codes
 
 
 def _commonest(column: Column) -> list[str]:
-    values, places = _categories(column)
+    values, codes = _categories(column)
     counts: Counter[str] = Counter()
-    for value, count in zip(values.to_pylist(), np.bincount(places).tolist(), strict=True):
+    for value, count in zip(values.to_pylist(), np.bincount(codes).tolist(), strict=True):
         counts[value] += count
-    ranked = sorted(counts, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES]
-    return [value for value in ranked if counts[value] > 1] or ranked
+    repeated = [value for value in counts if counts[value] > 1]
+    return sorted(repeated, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES]
 
 
-def _measure(raw: Rows, name: str, feature: Feature, say: Say) -> np.ndarray:
-    read: Any = cells.days if feature["kind"] == "date" else cells.numbers
-    numbers, odd = read(raw.columns[name], feature["spelling"], _where(raw, name))[:2]
-    if len(odd):
-        say(
-            f"Read {counted(len(odd), 'cell')} of {name} as missing: "
-            f"{str(raw.columns[name][odd[0]])[:40]!r} ({raw.at(odd[0])}) is not a {feature['kind']}."
-        )
-    return numbers
+def _numbers(column: Column, feature: Feature, where: str) -> tuple[np.ndarray, np.ndarray]:
+    read = cells.days if feature["kind"] == "date" else cells.numbers
+    return read(column, feature["spelling"], f"{where}, column {feature['name']!r}")[:2]
 
 
 def _scaling(numbers: np.ndarray) -> Feature:

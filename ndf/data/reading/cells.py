@@ -1,4 +1,4 @@
-"""Cells as people spell them, read as numbers or days. Slow paths work on distinct values only."""
+"""Reading cells as numbers or dates, however people spell them."""
 
 import re
 from collections.abc import Iterable
@@ -13,8 +13,11 @@ from ndf.data.reading.rows import Column
 from ndf.errors import NdfError
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "-", "–", "—")
-NO_NUMBER = (*MISSING, "none", ".")  # these two can be categories
+NO_NUMBER = (*MISSING, "none", ".")  # These two can also be categories.
 USUAL_GAPS = ("", "?", "NA", "N/A", "null")
+BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0", "1": "1", "0": "0"}
+UNSPACED_SCRIPTS = "Han Hiragana Katakana Bopomofo Yi Thai Lao Khmer Myanmar Tai_Tham Javanese Balinese"
+UNSPACED = "[" + "".join(rf"\p{{{script}}}" for script in UNSPACED_SCRIPTS.split()) + "]"
 MOSTLY = 0.9
 SAMPLE = 1000
 EPOCH = datetime(1970, 1, 1)
@@ -36,33 +39,47 @@ def strings(column: Column) -> Column:
 
 
 def distinct(column: Column) -> tuple[Column, np.ndarray]:
-    """The distinct values as trimmed strings, and each row's place among them."""
+    """Return the distinct values as trimmed strings, and each row's index among them."""
     coded = pc.dictionary_encode(column, null_encoding="encode")
     return pc.utf8_trim_whitespace(strings(coded.dictionary)), coded.indices.to_numpy()
 
 
 def sample(column: Column) -> Column:
-    """Distinct values from all through the column, without the missing ones."""
+    """Return distinct values from all through the column, without the missing ones."""
     values = distinct(column.drop_null()[:: max(1, (len(column) - column.null_count) // SAMPLE)])[0]
-    if len(values) < 3 and len(column) > SAMPLE:  # a sparse column
+    if len(values) < 3 and len(column) > SAMPLE:  # The column may be sparse.
         values = distinct(column)[0][:SAMPLE]
     return values.filter(~is_missing(values))
 
 
+def booleans_as_digits(column: Column) -> Column:
+    """Respell a column of true and false, or of yes and no, as 1 and 0. Others are returned as they are."""
+    if not is_string(column) or any(v.lower() not in BOOLEANS for v in sample(column)[:9].to_pylist()):
+        return column
+    values, codes = distinct(column)
+    return pa.array([BOOLEANS.get(value.lower(), value) for value in values.to_pylist()], values.type).take(
+        codes
+    )
+
+
+def is_filled(values: Column) -> np.ndarray:
+    return pc.binary_length(values).to_numpy() > 0
+
+
+def has_fractions(values: Column) -> bool:
+    return bool(matches(values, r"^[^\pL]*[.,]\d*[1-9]").any())
+
+
 def is_missing(values: Column) -> np.ndarray:
-    return _mask(pc.is_in(pc.utf8_lower(values), pa.array(NO_NUMBER, values.type)))
+    return np.asarray(pc.is_in(pc.utf8_lower(values), pa.array(NO_NUMBER, values.type)))
 
 
 def matches(values: Column, pattern: str) -> np.ndarray:
-    return _mask(pc.match_substring_regex(values, pattern))
-
-
-def _mask(flags: Column) -> np.ndarray:
-    return flags.to_numpy(zero_copy_only=False)
+    return np.asarray(pc.match_substring_regex(values, pattern))
 
 
 def _bare(values: Column) -> Column:
-    """Without currency, per cent and grouping spaces; an accountant's (5) or 5- is −5."""
+    """Drop currency signs, per cent signs and grouping spaces. An accountant's (5) or 5- is −5."""
     values = pc.utf8_normalize(values, "NFKD")
     for pattern, replacement in RESPELLINGS:
         values = pc.replace_substring_regex(values, pattern, replacement)
@@ -85,7 +102,7 @@ def are_dates(values: Column) -> np.ndarray:
 
 
 def kind_of(column: Column) -> str:
-    """A number, a date or a string; lists, bytes and the like are "other"."""
+    """Return "number", "date" or "string", or "other" for lists and the like."""
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return "number"
     if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
@@ -100,26 +117,29 @@ def kind_of(column: Column) -> str:
 
 
 def decimal_mark(columns: Iterable[Column]) -> str | None:
-    """The mark under which more of these values are numbers, if either."""
-    lead = 0
+    """Return the decimal mark under which more of these values are numbers, if either is ahead."""
+    votes = 0
     for values in map(_bare, columns):
-        lead += np.sign(matches(values, _numeral(".")).sum() - matches(values, _numeral(",")).sum())
-    return None if lead == 0 else "." if lead > 0 else ","
+        votes += np.sign(matches(values, _numeral(".")).sum() - matches(values, _numeral(",")).sum())
+    return None if votes == 0 else "." if votes > 0 else ","
 
 
 def numbers(column: Column, mark: str | None, where: str) -> tuple[np.ndarray, np.ndarray]:
-    """Floats, NaN where there is none, and the rows that hold something else. `mark` settles 1,234."""
+    """Return the floats, with NaN for gaps, and the rows that hold something other than a number.
+
+    `mark` is the decimal mark to assume where the column itself does not show how to read 1,234.
+    """
     simple = column
     if is_string(column):
         simple = pc.if_else(pc.is_in(column, pa.array(USUAL_GAPS, column.type)), None, column)
-        if mark != ".":  # a point may group thousands, so it must fail the cast
+        if mark != ".":  # A point may group thousands, so it must fail the cast.
             simple = pc.replace_substring(simple, ".", "?")
         if mark == ",":
             simple = pc.replace_substring(simple, ",", ".")
-    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # the usual case is this one cast
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Most columns need only this cast.
         floats = simple.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return np.where(np.isfinite(floats), floats, np.nan), np.empty(0, int)
-    values, places = distinct(column)
+    values, codes = distinct(column)
     bare, mark = _bare(values), decimal_mark([values]) or mark
     if not mark and len(unclear := values.filter(are_numbers(values) & matches(bare, "[.,]"))):
         raise NdfError(
@@ -131,12 +151,12 @@ def numbers(column: Column, mark: str | None, where: str) -> tuple[np.ndarray, n
     floats = np.full(len(values), np.nan)
     floats[valid] = pc.replace_substring(spelled, ",", ".").cast(pa.float64()).to_numpy()
     floats[np.isinf(floats)] = np.nan
-    return floats[places], np.flatnonzero((~valid & ~is_missing(values))[places])
+    return floats[codes], np.flatnonzero((~valid & ~is_missing(values))[codes])
 
 
 def days(column: Column, order: str | None, where: str) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """As `numbers`, in days since 1970, and the order of day and month. `order` settles 01/02/2024."""
-    values, places = distinct(pc.replace_substring_regex(strings(column), TIME, ""))
+    """Do as `numbers`, in days since 1970, and also return whether the day or the month comes first."""
+    values, codes = distinct(pc.replace_substring_regex(strings(column), TIME, ""))
     spelled = [re.sub(r"[-/., ]+", " ", value) for value in values.to_pylist()]
     readings = {
         name: np.array([_day(value, (*CLEAR_FORMATS, *formats)) for value in spelled])
@@ -151,7 +171,7 @@ def days(column: Column, order: str | None, where: str) -> tuple[np.ndarray, np.
             "write dates as YYYY-MM-DD, or name the other columns with --input"
         )
     read = readings[order] if order else first
-    return read[places], np.flatnonzero((np.isnan(read) & ~is_missing(values))[places]), order
+    return read[codes], np.flatnonzero((np.isnan(read) & ~is_missing(values))[codes]), order
 
 
 def _day(value: str, formats: Iterable[str]) -> float:

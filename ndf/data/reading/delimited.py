@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, as people save them. Every cell stays a string; rows are named by their line."""
+"""Reading CSV and its kin as people save them. Cells stay strings, and rows are named by their line."""
 
 import csv
 import io
@@ -19,31 +19,36 @@ from ndf.data.reading.headers import Head, first_row, has_header, repeats_of, st
 from ndf.data.reading.rows import Column, Layout, Rows, counted, plain
 from ndf.errors import NdfError
 
-SEPARATORS = "\t;,|"  # a tie goes to the first: decimal commas split a semicolon file evenly too
-HEAD = 200  # lines that the separator and the title are judged by
+SEPARATORS = "\t;,|"  # A tie goes to the first, since decimal commas split a semicolon file evenly too.
+HEAD = 200  # The separator and the title are judged by this many lines.
 BLOCK = 1 << 24
 QUOTED = r'"(?:[^"]++|"")*+"'
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None) -> str:
+    advice = "pass --encoding with the one that it was saved in, such as cp1252 or utf-16"
     try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as file:
-            text = file.read()
+        with io.TextIOWrapper(pa.input_stream(path), encoding=encoding or "utf-8") as file:
+            text = file.read().removeprefix("\ufeff")
     except OSError as error:
         raise NdfError(f"cannot read {path}: {error.strerror or error}") from None
-    except UnicodeDecodeError:
-        raise NdfError(f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, CSV UTF-8)") from None
+    except LookupError:
+        raise NdfError(f"--encoding {encoding} is not a known text encoding; try cp1252 or utf-16") from None
+    except UnicodeError:
+        raise NdfError(f"{path} is not {encoding or 'UTF-8'} text; {advice}") from None
     if "\0" in text:
-        raise NdfError(f"{path} is not UTF-8 text: it has zero bytes; save it as UTF-8")
+        raise NdfError(f"{path} is not {encoding or 'UTF-8'} text, since it has zero bytes; {advice}")
     if not text or text.isspace():
         raise NdfError(f"{path} is empty")
     return text
 
 
-def read_delimited(path: Path, layout: Layout) -> Rows:
-    text = read_text(path)
+def read_delimited(text: str, path: Path, layout: Layout, separator: str | None = None) -> Rows:
     known = {plain(name) for name in (layout.label, *layout.inputs) if name and not name.isdecimal()}
-    separator, head = _separate(text, path, layout, known)
+    separator = separator or _separator(text, path, layout, known)
+    if separator == " ":  # Runs of blanks outside quote marks become single spaces.
+        text = re.sub(rf"(?m)({QUOTED})|^ +| +$|( ) +", r"\1\2", text.replace("\t", " "))
+    head = _head(text, separator)
     if not head or not re.search(f"[^\\s{SEPARATORS}]", text):
         raise NdfError(f"{path} is empty")
     first = first_row(head, known)
@@ -66,8 +71,12 @@ def read_delimited(path: Path, layout: Layout) -> Rows:
             "name the label column with --label, and if not, pass --header"
         )
     names = top if header else [""] * width
-    while len(columns) > max(1, len(layout.columns)) and not names[-1] and not _filled(columns[-1]).any():
-        del columns[-1], names[-1]  # left by a separator at the end of each line
+    while (
+        len(columns) > max(1, len(layout.columns))
+        and not names[-1]
+        and not cells.is_filled(columns[-1]).any()
+    ):
+        del columns[-1], names[-1]  # A separator at the end of each line left this column.
     names = [name or f"{'unnamed ' * header}{place}" for place, name in enumerate(names, 1)]
     if not header and layout.columns:
         names = _as_in_training(len(names), layout, path)
@@ -90,9 +99,12 @@ def read_delimited(path: Path, layout: Layout) -> Rows:
     )
 
 
-def _head(lines: list[str], separator: str) -> Head:
+def _head(text: str, separator: str) -> Head:
+    lines = [line.group() for line in islice(re.finditer(r".+\n?|\n", text), HEAD)]
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
     reader, head, before = csv.reader(lines, delimiter=separator, skipinitialspace=True), [], 0
-    with suppress(csv.Error):  # a huge cell ends the sample
+    with suppress(csv.Error):  # A huge cell ends the sample.
         for row in reader:
             if "".join(row).strip():
                 head.append((before, [cell.strip() for cell in row]))
@@ -100,25 +112,30 @@ def _head(lines: list[str], separator: str) -> Head:
     return head
 
 
-def _separate(text: str, path: Path, layout: Layout, known: set[str]) -> tuple[str, Head]:
-    lines = [line.group() for line in islice(re.finditer(r".+\n?|\n", text), HEAD)]
-    heads = {separator: _head(lines, separator) for separator in SEPARATORS}
+def _separator(text: str, path: Path, layout: Layout, known: set[str]) -> str:
+    """Choose the separator that finds the `known` column names, or else gives the most even rows."""
+    heads = {separator: _head(text, separator) for separator in SEPARATORS + " "}
     if layout.separator and 0 <= len(layout.columns) - usual_width(heads[layout.separator])[0] <= 1:
-        return layout.separator, heads[layout.separator]
+        return layout.separator
 
-    def fit(separator: str) -> tuple[Any, ...]:
+    def fit(separator: str) -> tuple[int, bool, float, bool]:
         head = heads[separator]
         width, count = usual_width(head)
         named = max((len(known & set(map(plain, row))) for _, row in head if len(row) == width), default=0)
         usual = separator == ("\t" if ".tsv" in path.name.lower() else ",")
         return named, width > 1, count / max(len(head), 1), width == 1 and usual
 
-    separator = max(SEPARATORS, key=fit)
-    return separator, heads[separator]
+    best = max(SEPARATORS, key=fit)
+    # Sentences have spaces too, so spaces separate only an even table with numbers that nothing else splits.
+    (named, splits, evenness, _), spaced = fit(best), fit(" ")
+    if not named and not (splits and evenness >= cells.MOSTLY) and spaced[1] and spaced[2] >= cells.MOSTLY:
+        has_numbers = cells.are_numbers(pa.array(heads[" "][-1][1])).any()
+        return " " if has_numbers or ".data" in path.suffixes else best
+    return best
 
 
 def _parse(text: str, path: Path, separator: str, width: int, line: int) -> tuple[list[Column], np.ndarray]:
-    """The trimmed cells of the rows that are not blank, and the line that each row starts on."""
+    """Return the trimmed cells of the rows that are not blank, and the line that each row starts on."""
     text, quoted = _settle_quotes(text, path, separator, line)
     odd: list[Any] = []
 
@@ -128,9 +145,9 @@ def _parse(text: str, path: Path, separator: str, width: int, line: int) -> tupl
 
     names = list(map(str, range(width)))
     try:
-        table = arrow_csv.read_csv(
+        table = arrow_csv.read_csv(  # Arrow reports row numbers only when it uses one thread.
             pa.py_buffer(text.encode()),
-            arrow_csv.ReadOptions(column_names=names, block_size=BLOCK, use_threads=False),  # numbers rows
+            arrow_csv.ReadOptions(column_names=names, block_size=BLOCK, use_threads=False),
             arrow_csv.ParseOptions(
                 delimiter=separator,
                 quote_char=quoted and '"',
@@ -155,16 +172,12 @@ def _parse(text: str, path: Path, separator: str, width: int, line: int) -> tupl
         breaks = sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
         lines += np.cumsum(breaks) - breaks
     columns = [pc.utf8_trim_whitespace(column) for column in columns]
-    kept = np.logical_or.reduce([_filled(column) for column in columns])
+    kept = np.logical_or.reduce([cells.is_filled(column) for column in columns])
     return (columns, lines) if kept.all() else ([column.filter(kept) for column in columns], lines[kept])
 
 
-def _filled(column: Column) -> np.ndarray:
-    return pc.binary_length(column).to_numpy() > 0
-
-
 def _settle_quotes(text: str, path: Path, separator: str, line: int) -> tuple[str, bool]:
-    """Whether quote marks enclose cells. Taking a stray one for that would swallow the rows after it."""
+    """Tidy the quoting, and tell whether quote marks enclose cells. A stray one would swallow rows."""
     if '"' not in text:
         return text, False
     inside, tidy = f"[^{separator}\\n]", text
@@ -173,9 +186,9 @@ def _settle_quotes(text: str, path: Path, separator: str, line: int) -> tuple[st
     sound = re.match(rf'(?:[^"]++|(?<={inside})"|{QUOTED}(?!{inside}))*+', tidy)
     assert sound
     broken = sound.end() < len(tidy)
-    if separator == "\t":  # most TSV is written with no quoting at all
+    if separator == "\t":  # Most TSV is written with no quoting at all.
         lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
-        tabs = pc.count_substring(lines, "\t").to_numpy()[_filled(pc.utf8_trim_whitespace(lines))]
+        tabs = pc.count_substring(lines, "\t").to_numpy()[cells.is_filled(pc.utf8_trim_whitespace(lines))]
         left_open = cells.matches(lines, r'(^|\t)"([^"]|"")*$').any()
         if broken or (left_open and tabs.min() == tabs.max() > 0):
             return text, False

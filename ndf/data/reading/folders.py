@@ -1,9 +1,9 @@
-"""A folder of images, with a folder for each class."""
+"""Listing the data files in a folder, and reading a folder of images with a folder for each class."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,9 @@ from PIL import Image
 from ndf.data.reading.rows import Rows, counted, listed
 from ndf.errors import NdfError
 
-NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow knows these, but cannot decode them
+NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow cannot decode these.
+FINISHED_OUTPUTS = ({"settings.json", "preprocessing.json"}, {"results.json", "results.csv", "runs"})
+UNFINISHED_OUTPUT = re.compile(r"\.ndf\.lock|checkpoint\.\w+|[0-9a-f]{20}\.json")
 
 
 @cache
@@ -27,19 +29,27 @@ def is_image(name: str) -> bool:
 
 
 def files_under(folder: Path) -> list[str]:
-    """Relative names, sorted, without hidden files. Links are followed, but not in circles."""
+    """List relative names, without hidden files or ndf's outputs. Links are followed, but not in circles."""
     found: list[str] = []
 
     def visit(place: Path, prefix: str, above: set[Path]) -> None:
-        if (real := place.resolve()) in above:
+        entries = {entry.name: entry for entry in os.scandir(place)}
+        finished = place.suffix == ".plots" or any(names <= entries.keys() for names in FINISHED_OUTPUTS)
+        if finished and not prefix:
+            raise NdfError(f"{folder} holds the results of an ndf command, not data")
+        # A class folder may have a stray checkpoint beside its images, but a run folder has no images.
+        unfinished = (
+            prefix and not any(map(is_image, entries)) and any(map(UNFINISHED_OUTPUT.fullmatch, entries))
+        )
+        if finished or unfinished or (real := place.resolve()) in above:
             return
-        for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
+        for name in sorted(entries):
+            if name.startswith((".", "~$")) or name == "__MACOSX":
                 continue
-            if entry.is_dir():
-                visit(place / entry.name, f"{prefix}{entry.name}/", above | {real})
+            if entries[name].is_dir():
+                visit(place / name, f"{prefix}{name}/", above | {real})
             else:
-                found.append(prefix + entry.name)
+                found.append(prefix + name)
 
     try:
         visit(folder, "", set())
@@ -49,12 +59,12 @@ def files_under(folder: Path) -> list[str]:
 
 
 def read_images(folder: Path, names: Sequence[str]) -> Rows:
-    """The class is the first folder in which the images' paths differ. With no such folder there is none."""
+    """Read images whose class is the first folder in which their paths differ, if there is one."""
     images = [name for name in names if is_image(name)]
     if not images:
         raise NdfError(f"{folder} has no images")
     folders = [name.split("/")[:-1] for name in images]
-    depth = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
+    depth = len(os.path.commonprefix(folders))  # noqa: RUF071  (these are lists of folder names)
     if depth and all(len(parts) == depth for parts in folders):
         depth -= 1
     classed = {name: parts[depth] for name, parts in zip(images, folders, strict=True) if len(parts) > depth}

@@ -1,5 +1,7 @@
-"""One file to rows, by its extension."""
+"""Reading one data file as rows, in the format that its extension names."""
 
+import csv
+import io
 import json
 import re
 import zipfile
@@ -13,18 +15,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json as arrow_json
 import pyarrow.parquet as pq
 
 from ndf.data.reading import cells
-from ndf.data.reading.delimited import BLOCK, read_delimited, read_text
+from ndf.data.reading.delimited import read_delimited, read_text
 from ndf.data.reading.folders import is_image
 from ndf.data.reading.memory import COPIES, TEXT_COPIES, require_room
 from ndf.data.reading.rows import Column, Layout, Rows, listed
 from ndf.errors import NdfError, first_line
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq", ".npz")
-UNREAD = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".npy", ".pkl", ".pt", ".h5", ".arrow", ".feather")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+UNREAD = (".zip", ".tar", ".npy", ".pkl", ".pt", ".h5", ".arrow", ".feather")
 SPLIT_WORDS = {
     "train": "train|training",
     "test": "test|testing|eval|evaluation",
@@ -37,7 +39,7 @@ def suffix(path: Path) -> str:
 
 
 def split_of(name: str) -> tuple[str | None, str]:
-    """The split that a file or an array is named for, and the rest of its name."""
+    """Return the split that a file or an array is named for, and the rest of its name."""
     for split, words in SPLIT_WORDS.items():
         rest, found = re.subn(rf"(?<![a-z])({words})(?![a-z])", "", name, count=1, flags=re.IGNORECASE)
         if found:
@@ -46,10 +48,10 @@ def split_of(name: str) -> tuple[str | None, str]:
 
 
 def read_files(paths: Sequence[Path], split: str, layout: Layout) -> Rows:
-    """The parts of one split, end to end."""
+    """Read the files of one split, and join them end to end."""
     copies = COPIES if suffix(paths[0]) in (".npz", ".parquet", ".pq") else TEXT_COPIES
     require_room(listed(paths, 3), sum(map(_size, paths)), copies)
-    parts = [_read_file(path, split, layout) for path in paths]
+    parts = [read_file(path, split, layout) for path in paths]
     first = parts[0]
     if len(parts) == 1:
         return first
@@ -70,7 +72,7 @@ def read_files(paths: Sequence[Path], split: str, layout: Layout) -> Rows:
 
 
 def _size(path: Path) -> int:
-    """Unpacked, where the file says. A file that does not open is reported when it is read."""
+    """Return the unpacked size, if the file gives it. A damaged file is reported when it is read."""
     with suppress(OSError, pa.ArrowException, zipfile.BadZipFile):
         if suffix(path) == ".npz":
             with zipfile.ZipFile(path) as archive:
@@ -82,23 +84,23 @@ def _size(path: Path) -> int:
     return path.stat().st_size
 
 
-def _read_file(path: Path, split: str, layout: Layout) -> Rows:
+def read_file(path: Path, split: str, layout: Layout) -> Rows:
     kind = suffix(path)
     if kind in UNREAD or is_image(path.name):
-        raise NdfError(
-            f"{path}: {kind} is not a data file; give CSV, TSV, JSON Lines, parquet, npz or a folder"
-        )
-    if not path.stat().st_size:
-        raise NdfError(f"{path} is empty")
+        raise NdfError(f"{path}: {kind} is not a data file; give CSV, JSON, xlsx, parquet, npz or a folder")
     try:
+        if not path.stat().st_size:
+            raise NdfError(f"{path} is empty")
         if kind == ".npz":
             return _read_npz(path, split)
         if kind in (".parquet", ".pq"):
             rows = from_arrow(pq.ParquetFile(path).read(), str(path), path.parent)
         elif kind in (".jsonl", ".ndjson", ".json"):
-            rows = _read_json(path)
+            rows = _read_json(read_text(path, layout.encoding), path)
+        elif kind in WORKBOOKS:
+            rows = _read_workbook(path, layout)
         else:
-            rows = read_delimited(path, layout)
+            rows = read_delimited(read_text(path, layout.encoding), path, layout)
     except NdfError:
         raise
     except (OSError, ValueError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
@@ -107,7 +109,7 @@ def _read_file(path: Path, split: str, layout: Layout) -> Rows:
 
 
 def _linked(column: Column, folder: Path) -> Column:
-    """A column that names image files, relative to the table, stands for those images."""
+    """Turn a column that names image files, relative to the table, into those images."""
     if isinstance(column, np.ndarray) or not cells.is_string(column):
         return column
     if any(is_image(name) and (folder / name).is_file() for name in cells.strings(column[:5]).to_pylist()):
@@ -116,7 +118,7 @@ def _linked(column: Column, folder: Path) -> Column:
 
 
 def from_arrow(table: Any, where: str, folder: Path) -> Rows:
-    """With the class names and images that `datasets` describes; lists of numbers become columns."""
+    """Keep the class names and images that `datasets` describes, and spread lists of numbers to columns."""
     if not table.num_rows:
         raise NdfError(f"{where} has no rows")
     described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
@@ -163,37 +165,51 @@ def _vector(name: str, matrix: np.ndarray) -> dict[str, Column]:
     return {f"{name}[{place}]": pa.array(values) for place, values in enumerate(matrix.T)}
 
 
-def _read_json(path: Path) -> Rows:
-    text = read_text(path)
-    if re.match(r"\s*\[", text):
-        return _from_records(json.loads(text), path)
-    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
-    filled = np.flatnonzero(cells.matches(lines, r"\S"))
-    with suppress(pa.ArrowInvalid):
-        table = arrow_json.read_json(pa.py_buffer(text.encode()), arrow_json.ReadOptions(block_size=BLOCK))
-        if table.num_rows == len(filled):
-            return replace(from_arrow(table, str(path), path.parent), names=filled + 1, unit="line")
-    # pyarrow refuses NaN and keys of mixed types, which Python writes, and cannot name a bad line.
-    records = []
-    for number, line in zip(filled + 1, lines.take(filled).to_pylist(), strict=True):
-        try:
-            records.append(json.loads(line))
-        except json.JSONDecodeError as error:
-            raise NdfError(f"{path}, line {number} is not JSON: {error.msg}") from None
-    return replace(_from_records(records, path), names=filled + 1, unit="line")
+def _read_workbook(path: Path, layout: Layout) -> Rows:
+    """Read the largest sheet as CSV, so that its title and header are found in the same way."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
+    except CalamineError as error:
+        raise NdfError(f"cannot read {path}: {first_line(error)}") from None
+    sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+    text = io.StringIO()
+    text.write("\n" * (sheet.start or (0, 0))[0])  # Line numbers must be the sheet's row numbers.
+    csv.writer(text, lineterminator="\n").writerows(map(_cell_text, row) for row in sheet.to_python())
+    rows = read_delimited(text.getvalue(), path, layout, ",")
+    notes = [f"Read {sheet.name!r}, the largest sheet of {path.name}."] if len(sheets) > 1 else []
+    return replace(rows, notes=(*notes, *rows.notes))
 
 
-def _from_records(records: list[Any], path: Path) -> Rows:
+def _cell_text(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else " ".join(str(value).splitlines())
+
+
+def _read_json(text: str, path: Path) -> Rows:
+    """Read an array or JSON Lines. Arrow's reader is not used, since it refuses NaN and mixed types."""
+    is_array = bool(re.match(r"\s*\[", text))
+    records, lines = [], []
+    for number, part in enumerate([text] if is_array else text.split("\n"), 1):
+        if part.strip():
+            try:
+                records.append(json.loads(part))
+            except json.JSONDecodeError as error:
+                raise NdfError(f"{path}, line {number + error.lineno - 1} is not JSON: {error.msg}") from None
+            lines.append(number)
+    records = records[0] if is_array else records
     if not all(isinstance(record, dict) for record in records):
         raise NdfError(f"{path} needs one JSON object for each example")
     columns = {}
     for key in dict.fromkeys(key for record in records for key in record):
         values = [record.get(key) for record in records]
         try:
-            columns[key] = pa.array(values, from_pandas=True)  # NaN is missing
+            columns[key] = pa.array(values, from_pandas=True)  # This reads NaN as missing.
         except (pa.ArrowException, OverflowError):
             columns[key] = pa.array(["" if value is None else str(value) for value in values])
-    return from_arrow(pa.table(columns), str(path), path.parent)
+    rows = from_arrow(pa.table(columns), str(path), path.parent)
+    return rows if is_array else replace(rows, names=np.array(lines), unit="line")
 
 
 def npz_splits(path: Path) -> set[str | None]:
@@ -234,7 +250,7 @@ def _read_npz(path: Path, split: str) -> Rows:
 
 
 def _pixels(array: np.ndarray, where: str) -> np.ndarray:
-    """uint8 [n, height, width] or [n, height, width, 3 or 4]."""
+    """Return uint8 images of shape [n, height, width] or [n, height, width, 3 or 4]."""
     if array.ndim == 4 and array.shape[3] not in (1, 3, 4):
         array = array.transpose(0, 2, 3, 1)
     if array.shape[3:] not in ((), (1,), (3,), (4,)) or array.dtype.kind not in "buif":

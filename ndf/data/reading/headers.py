@@ -1,4 +1,4 @@
-"""Where a delimited file's table starts, and whether its first row names the columns."""
+"""Finding where a delimited file's table starts, and whether its first row names the columns."""
 
 from collections import Counter
 from pathlib import Path
@@ -14,17 +14,17 @@ from ndf.errors import NdfError
 LONGEST_NAME = 60
 USUAL_NAMES = (*LABEL_NAMES, *TEXT_NAMES)
 
-Head = list[tuple[int, list[str]]]  # the first rows that are not blank, each after so many lines
+Head = list[tuple[int, list[str]]]  # It holds the first non-blank rows, each with its line index.
 
 
 def usual_width(head: Head) -> tuple[int, int]:
-    """The commonest number of cells in a row, and how many rows have it."""
+    """Return the commonest number of cells in a row, and how many rows have it."""
     widths = Counter(len(row) for _, row in head)
     return max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
 
 
 def first_row(head: Head, known: set[str]) -> int:
-    """Where the table starts. A title has another width, or is padded to the table's with empty cells."""
+    """Find the table's first row. A title above it has another width, or is padded with empty cells."""
     width = usual_width(head)[0]
     filled = [sum(map(bool, row)) for _, row in head]
     for place, (_, row) in enumerate(head):
@@ -33,7 +33,7 @@ def first_row(head: Head, known: set[str]) -> int:
     firsts = Counter(row[0] for _, row in head)
     for place, (_, row) in enumerate(head):
         sparse = filled[place] <= 2 and not any(row[filled[place] :]) and filled[place] < np.median(filled)
-        worded = firsts[row[0]] == 1 and not cells.are_numbers(pa.array(row[:1]))[0]  # or it is an example
+        worded = firsts[row[0]] == 1 and not cells.are_numbers(pa.array(row[:1]))[0]
         padded = sparse and worded and (filled[place] == 1 or _is_named(head[place + 1 : place + 5], width))
         if len(row) == width and not padded:
             return place
@@ -41,18 +41,18 @@ def first_row(head: Head, known: set[str]) -> int:
 
 
 def _is_named(head: Head, width: int) -> bool:
-    """Whether one of these rows is all words, above a row with a number."""
+    """Tell whether one of these rows is all words, above a row with a number."""
     numeric = [cells.are_numbers(pa.array(row)).any() for _, row in head if len(row) == width]
     return False in numeric and bool(numeric[-1])
 
 
 def has_header(top: list[str], columns: list[Column], path: Path) -> bool:
-    """Names differ from the cells under them: words above numbers, or a value that never comes again."""
+    """Tell whether `top` differs from the cells under it, as a word above numbers does."""
     first = pa.array(top)
     valued = cells.are_numbers(first) | cells.are_dates(first)
-    numbered = top[not top[0] :]  # pandas' default names, perhaps after its index
+    numbered = top[not top[0] :]  # pandas names columns 0, 1, 2, perhaps after an unnamed index.
     counting = len(numbered) > 2 and numbered == list(map(str, range(len(numbered))))
-    copies = len(repeats_of(top, columns)) or 1  # joined files repeat their header
+    copies = len(repeats_of(top, columns)) or 1  # Files that were joined repeat their header.
     named = recurs = measured = prose = False
     for cell, column, value, missing in zip(top, columns, valued, cells.is_missing(first), strict=True):
         if value or missing:
@@ -74,12 +74,12 @@ def has_header(top: list[str], columns: list[Column], path: Path) -> bool:
             return True
         worded = [column[1:] for column, value in zip(columns, valued, strict=True) if not value]
         if all(pc.count_distinct(c).as_py() > len(c) / 2 or cells.kind_of(c) != "string" for c in worded):
-            return False  # numbers, perhaps beside texts that are all different
+            return False  # The row has numbers, perhaps beside texts that are all different.
     raise NdfError(f"{path}: the first row could be a header or an example; pass --header or --no-header")
 
 
 def starts_with_names(top: list[str], columns: list[Column]) -> bool:
-    """Whether `top` was a title with as many cells as the real header under it."""
+    """Tell whether `top` was a title with as many cells as the real header under it."""
     row = [column[0].as_py() for column in columns]
     if set(LABEL_NAMES) & set(map(plain, top)) or len(columns[0]) < ENOUGH or not all(row):
         return False

@@ -1,20 +1,19 @@
 """Refusing data that cannot fit in memory, before time is spent on it."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from ndf.errors import NdfError
 
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-COPIES = 3  # loading holds the source, its decoded form and the cache's copy at once
-TEXT_COPIES = 8  # parsing holds more
+COPIES = 3  # Loading holds the source, its decoded form and the cache's copy at once.
+TEXT_COPIES = 8  # Parsing text holds more.
 
 
 def capacity() -> float:
-    limits = [float("inf")]
-    with suppress(AttributeError, ValueError):  # Windows has no sysconf
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    limits = [psutil.virtual_memory().total]
     for path in CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))

@@ -1,9 +1,6 @@
-"""Which column is the label, which are the inputs, and whether they are images, text or a table."""
+"""Choosing the label column and the input columns, and whether the inputs are images, text or a table."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -21,12 +18,14 @@ from ndf.data.reading.rows import (
     is_images,
     listed,
     plain,
+    silent,
 )
+from ndf.data.tables.identifiers import ID_NAME, is_identifier
 from ndf.errors import NdfError
 
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|uuid|guid|key|row|unnamed)($|[\W_]))|[a-z]I[Dd]$")
-MOST_CLASSES = 100  # for a column to be taken for the label by its values alone
-PHRASE, PROSE = 2, 6  # mean words in a cell
+MOST_CLASSES = 100  # A column with more values is not taken for the label unless it is named so.
+PHRASE, PROSE = 2, 6  # These are mean numbers of words in a cell.
+REMARK_NAMES = ("note", "notes", "comment", "comments", "remark", "remarks", "memo")
 
 
 def choose_label(rows: Rows, given: str | None) -> str:
@@ -39,35 +38,43 @@ def choose_label(rows: Rows, given: str | None) -> str:
     if (label := rows.find("label")) in scalars:
         return str(label)
     named = [name for name in scalars if plain(name) in LABEL_NAMES or name in rows.classes]
-    found = [name for name in named if plain(name) != "y"]  # a `y` may be a coordinate
-    for names in (named, scalars):
-        found = found or [name for name in names if _has_classes(rows.columns[name])]
+    found = [name for name in named if plain(name) != "y"]
+    if not found and named and (_has_classes(rows.columns[named[0]]) or rows.find("x") not in scalars):
+        found = named  # Only beside an `x` can a `y` be a coordinate.
+    found = found or [name for name in scalars if _has_classes(rows.columns[name])]
+    found = [name for name in found if not _is_mostly_empty(rows.columns[name])] or found
     if len(found) == 1:
         return found[0]
     if rows.unit == "file":
         raise NdfError(f"{rows.where} needs a folder of images for each class")
     if len(rows.columns) == 1:
+        hint = ", separated by commas, semicolons, tabs, bars or spaces" if rows.separator else ""
         raise NdfError(
-            f"{rows.where} has only one column, {rows.listing()}; it needs inputs and a label"
-            + ", separated by commas, semicolons, tabs or bars" * bool(rows.separator)
+            f"{rows.where} has only one column, {rows.listing()}; it needs inputs and a label{hint}"
         )
     raise NdfError(f"cannot tell which column of {rows.where} is the label; pass --label: {rows.listing()}")
 
 
 def _has_classes(column: Column) -> bool:
-    if cells.kind_of(column) in ("other", "date") or len(values := cells.sample(column)) > MOST_CLASSES:
+    if cells.kind_of(column) in ("other", "date"):
         return False
+    values = cells.sample(column)
+    return 1 < len(values) <= min(MOST_CLASSES, max(2, len(column) / 2)) and not cells.has_fractions(values)
+
+
+def _is_mostly_empty(column: Column) -> bool:
     return (
-        1 < len(values) <= max(2, len(column) / 2) and not cells.matches(values, r"^-?\d*[.,]\d*[1-9]").any()
+        cells.is_string(column)
+        and cells.is_missing(cells.strings(column[:: len(column) // cells.SAMPLE | 1])).mean() > 0.5
     )
 
 
-def named_inputs(rows: Rows, given: Sequence[str]) -> list[str]:
-    """A name may be a column, a vector of them, or several with commas between."""
+def _named_inputs(rows: Rows, given: Sequence[str]) -> list[str]:
+    """Expand each name, which may be a column, a vector of columns, or several with commas between."""
     found = []
     for name in given:
         if not rows.find(name) and "," in name:
-            found += named_inputs(rows, [part.strip() for part in name.split(",")])
+            found += _named_inputs(rows, [part.strip() for part in name.split(",")])
         else:
             vector = [] if name in rows.columns else [c for c in rows.columns if c.startswith(f"{name}[")]
             found += vector or [rows.need(name)]
@@ -75,11 +82,11 @@ def named_inputs(rows: Rows, given: Sequence[str]) -> list[str]:
 
 
 def choose_inputs(
-    rows: Rows, given: Sequence[str], labels: Sequence[str | None], classes: np.ndarray | None, say: Say
+    rows: Rows, given: Sequence[str], label_columns: Sequence[str | None], labels: np.ndarray | None, say: Say
 ) -> tuple[str, list[str]]:
-    """The kind of input, and its columns. The `labels` columns never are; `classes` is each row's class."""
-    names = named_inputs(rows, given) if given else [name for name in rows.columns if name not in labels]
-    if both := [name for name in names if name in labels]:
+    """Return the kind of input and its columns. `labels` is used to spot a column that gives them away."""
+    names = _named_inputs(rows, given) or [name for name in rows.columns if name not in label_columns]
+    if both := [name for name in names if name in label_columns]:
         raise NdfError(f"column {both[0]!r} cannot be both the label and an input")
     if not names:
         raise NdfError(f"{rows.where} has no column besides the label")
@@ -90,31 +97,45 @@ def choose_inputs(
     if len(names) == 1 and is_image(first := str(rows.columns[names[0]][0])):
         raise NdfError(f"{rows.at(0)}: there is no image {first!r}; give paths from that file's folder")
     kinds = {name: cells.kind_of(rows.columns[name]) for name in names}
-    words = {name: mean_words(rows.columns[name], name) for name in names if kinds[name] == "string"}
-    texts = [name for name in words if words[name] >= PHRASE]
-    if given:
-        if odd := [name for name in names if kinds[name] == "other"]:
-            raise NdfError(f"column {odd[0]!r} of {rows.where} holds neither numbers, text nor images")
-        return "text" if len(words) == len(names) and (texts or len(names) == 1) else "table", names
-    if len(names) == len(words) == 1:
+    words = {name: _mean_words(rows.columns[name], name) for name in names if kinds[name] == "string"}
+    if len(words) == len(names) and (len(names) == 1 or (given and max(words.values()) >= PHRASE)):
         return "text", names
+    if not given:
+        return _inferred_inputs(rows, names, words, labels, say)
+    if odd := [name for name in names if kinds[name] == "other"]:
+        raise NdfError(f"column {odd[0]!r} of {rows.where} holds neither numbers, text nor images")
+    return "table", names
 
-    flaws = {n: _flaw(rows, n, kinds[n], classes) for n in names if n not in texts and not n.endswith("]")}
+
+def _inferred_inputs(
+    rows: Rows, names: list[str], words: dict[str, float], labels: np.ndarray | None, say: Say
+) -> tuple[str, list[str]]:
+    """Leave out the useless columns. `words` has the mean words in a cell for each column of strings."""
+    texts = [name for name in words if words[name] >= PHRASE and not ID_NAME.search(name)]
+    flaws = {name: _flaw(rows, name, labels) for name in names if name not in texts and name[-1:] != "]"}
+    full = [name for name in names if not flaws.get(name) and not _is_mostly_empty(rows.columns[name])]
+    others = [name for name in full if name not in texts]
+    for name in texts:
+        if full and name not in full:
+            flaws[name] = "is mostly empty"
+        elif len(others) > 2 and plain(name) in REMARK_NAMES:
+            flaws[name] = "holds remarks on the table"
+        elif len(others) > 2 and words[name] < PROSE:  # These are names or addresses.
+            flaws[name] = "looks like an identifier"
     usable = [name for name in names if not flaws.get(name)]
-    if not usable and len(words) == 1:  # single words, beside an index
-        return "text", list(words)
-    if len(usable) - len(texts) > 2:  # in a table, names and addresses only identify a row
-        flaws |= {name: "looks like an identifier" for name in texts if words[name] < PROSE}
-        usable, texts = ([name for name in some if not flaws.get(name)] for some in (usable, texts))
+    if not usable:  # A column of single words looks like an identifier, but may be all there is to read.
+        worded = [
+            name for name in words if not ID_NAME.search(name) and not _is_mostly_empty(rows.columns[name])
+        ]
+        if len(worded) != 1:
+            raise NdfError(f"no column of {rows.where} looks like an input; pass --input: {listed(names)}")
+        return "text", worded
     for flaw in dict.fromkeys(filter(None, flaws.values())):
         say(f"Left out {listed(name for name in flaws if flaws[name] == flaw)}: {flaw}.")
-    if not usable:
-        raise NdfError(f"no column of {rows.where} looks like an input; pass --input: {listed(names)}")
+    texts = [name for name in usable if name in texts or (name in words and full == [name])]
     if not texts:
         return "table", usable
-    if len(texts) > 1 or (
-        plain(texts[0]) not in TEXT_NAMES and any(n in words for n in {*usable} - {*texts})
-    ):
+    if len(texts) > 1 or (plain(texts[0]) not in TEXT_NAMES and words.keys() & {*others} - {*texts}):
         raise NdfError(
             f"cannot tell what to read in {rows.where}; pass --input with text columns ({listed(texts)}) "
             f"or with those of a table: {rows.listing()}"
@@ -124,79 +145,51 @@ def choose_inputs(
     return "text", texts
 
 
-def mean_words(column: Column, name: str) -> float:
-    """The mean words in a cell of free text, and 0 for categories."""
+def _mean_words(column: Column, name: str) -> float:
+    """Return the mean number of words in a cell of free text, or 0 for a column of categories."""
     if plain(name) in TEXT_NAMES:
         return PROSE
-    values = cells.sample(column)
-    if not len(values):
+    if not len(values := cells.sample(column)):
         return 0
-    # Chinese, Japanese and Thai put no spaces between words.
-    count = pc.count_substring_regex(values, r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2}|\S+")
-    mean = pc.mean(count).as_py()
+    mean = pc.mean(pc.count_substring_regex(values, rf"{cells.UNSPACED}{{1,2}}|\S+")).as_py()
     return mean if len(values) > min(len(column), cells.SAMPLE) / (2 if mean < PROSE else 10) else 0
 
 
-def _flaw(rows: Rows, name: str, kind: str, classes: np.ndarray | None) -> str | None:
-    """Why a column would leak the label or teach nothing."""
-    column, size = rows.columns[name], len(rows)
-    if kind == "other":
+def _flaw(rows: Rows, name: str, labels: np.ndarray | None) -> str | None:
+    """Say why a column would leak the label or teach nothing, if it would."""
+    column = rows.columns[name]
+    if (kind := cells.kind_of(column)) == "other":
         return "holds neither numbers nor text"
-    called_id = bool(ID_NAME.search(name))
-    some = cells.sample(column)
-    if kind == "number" and cells.matches(some, r"[.,]\d*[1-9]").any():
-        if len(some) > MOST_CLASSES:
-            return None  # a measurement, which need not be counted
-        called_id = False
-    values, places = cells.distinct(column)
+    if kind == "number" and len(some := cells.sample(column)) > MOST_CLASSES and cells.has_fractions(some):
+        return None  # This is a measurement, and counting its values would only take time.
+    values, codes = cells.distinct(column)
     if len(values) == 1:
         return "has only one value"
-    if len(values) > 0.9 * size and kind != "date":
-        if called_id or (size >= ENOUGH and (kind == "string" or counts_rows(values, size))):
-            return "looks like an identifier"
-    elif kind == "string" and size >= ENOUGH and len(values) > size / 2:
+    if is_identifier(rows, name):
         return "looks like an identifier"
-    if classes is not None and size >= ENOUGH and len(values) == np.count_nonzero(np.bincount(classes)):
+    if labels is not None and len(rows) >= ENOUGH and len(values) == np.count_nonzero(np.bincount(labels)):
         paired = np.zeros(len(values), int)
-        paired[places] = classes
-        if (paired[places] == classes).all():
+        paired[codes] = labels
+        if (paired[codes] == labels).all():
             return "repeats the label"
     return None
 
 
-def counts_rows(values: Column, size: int) -> bool:
-    """Whole numbers that are nearly consecutive, or that only rise."""
-    if not cells.matches(values, r"^\d{1,18}([.,]0+)?$").all():
-        return False
-    numbers = cells.numbers(values, ".", "")[0]
-    return bool(np.ptp(numbers) < 2 * size or (np.diff(numbers) > 0).all())
-
-
-def later_inputs(rows: Rows, kind: str, layout: Layout | None) -> list[str]:
-    """The columns of a test or prediction file. A lone image or text column may have another name."""
-    if layout and (kind == "table" or rows.separator or all(map(rows.find, layout.inputs))):
+def matching_inputs(rows: Rows, kind: str, layout: Layout | None) -> list[str]:
+    """Find training's input columns in another file. A lone image or text column may have another name."""
+    by_name = kind == "table" or (kind == "text" and rows.separator)
+    if layout and (by_name or all(map(rows.find, layout.inputs))):
         names = [rows.need(name) for name in layout.inputs]
         found = "image" if is_images(rows.columns[names[0]]) else "text" if kind == "image" else kind
     else:
-        found, names = choose_inputs(rows, (), [later_label(rows, layout)], None, lambda _: None)
+        found, names = choose_inputs(rows, (), [matching_label(rows, layout)], None, silent)
     if found != kind:
         raise NdfError(f"{rows.where} holds {found}s, but this model reads {kind}s")
     return names
 
 
-def later_label(rows: Rows, layout: Layout | None) -> str | None:
+def matching_label(rows: Rows, layout: Layout | None) -> str | None:
+    """Find training's label column in another file, if it is there."""
     if label := layout and layout.label and rows.find(layout.label):
         return label
     return None if layout and "label" in map(plain, layout.inputs) else rows.find("label")
-
-
-def raw_inputs(rows: Rows, kind: str, names: Sequence[str]) -> Any:
-    """What that kind's encoder takes."""
-    columns = [rows.columns[name] for name in names]
-    if kind == "table":
-        return replace(rows, columns=dict(zip(names, columns, strict=True)))
-    if kind == "text":
-        return pc.binary_join_element_wise(*map(cells.strings, columns), pc.cast(" ", "large_string"))
-    if columns[0].dtype == object and len(gaps := np.flatnonzero(columns[0] == None)):  # noqa: E711
-        raise NdfError(f"{rows.at(gaps[0])} has no {names[0]!r}")
-    return columns[0]
