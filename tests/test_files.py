@@ -127,6 +127,7 @@ def test_categories_are_capped(write):
         ('text,label\nfine,a\n"open,b\nlost,a\nlost "too",b\n', "line 3: a quote mark opens"),
         ("file,label\na.png,cat\nb.png,dog\n", "line 2: there is no image 'a.png'"),
         ("Survey, May\n" + lines([{"review": row, "mood": row % 2} for row in range(30)]), "a header too"),
+        ("text,label\n,a\n!!,b\n", "has no words"),
         ("x,x,label\n1,2,a\n", "more than one column named 'x'"),
         ("x;z;label\n1,250;1;a\n900;2;b\n", "'1,250' could have a decimal mark.*--decimal"),
         ("day,x,label\n01/02/2024,1,a\n03/04/2024,2,b\n", "day or the month first"),

@@ -41,7 +41,7 @@ def test_random_labels_score_chance_and_a_fifth_is_held_out(seed, tmp_path):
         values = random.normal(size=(originals, 4))[source] + has_owner * random.normal(0, 0.01, (size, 4))
         columns = {f"f{place}": values[:, place].round(3) for place in range(4)}
     if has_owner:
-        name = random.choice(["patient_id", "userId", "Subject", "customer no"])
+        name = random.choice(["patient_id", "userId", "Subject", "customer no", "MRN"])
         columns[name] = source if random.random() < 0.5 else [f"P{row:04}" for row in source]
     extras = {
         "ticket": [f"T-{row:05}" for row in range(size)],

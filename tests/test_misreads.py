@@ -76,7 +76,9 @@ def test_shrinking_is_said(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["y", "target"])
-@pytest.mark.parametrize("value", [lambda row: row * 1.37, lambda row: 25 + 3 * (row % 130)])
+@pytest.mark.parametrize(
+    "value", [lambda row: row * 1.37, lambda row: 25 + 3 * (row % 130), lambda row: 18 + row % 70]
+)
 def test_a_continuous_target_is_refused(write, name, value):
     rows = [{"area": row % 50 + 0.5, "garden": row % 2, name: value(row)} for row in range(220)]
     with pytest.raises(ndf.NdfError, match=f"the target '{name}' .* is continuous"):
@@ -178,6 +180,21 @@ def test_a_files_name_is_not_a_split(write, tmp_path):
         picture(0, n).save(tmp_path / "a" / name)
     assert len(ndf.load_data(tmp_path / "a").train) == 8
     assert len(ndf.load_data(write(lines(), "b/blood_test.csv").parent).train) == 32
+
+
+def test_one_metadata_file_may_label_several_splits(write, tmp_path):
+    fill(tmp_path, ("train", "test"), 4)
+    names = [f"{split}/{n}.png" for split in ("train", "test") for n in range(4)][:-1]
+    write(lines([{"file_name": name, "label": n % 2} for n, name in enumerate(names)]), "metadata.csv")
+    data = ndf.load_data(tmp_path)
+    assert len(data.train) == 4 and data.load_test().labels.tolist() == [0, 1, 0]
+
+
+def test_tabs_mixed_with_spaces_and_booleans_as_letters(write):
+    rows = [(f"{n}.5", str(n % 7), "FT"[n % 3 > 0], "ab"[n % 2]) for n in range(30)]
+    mixed = write("".join("{}   {}  {}\t{}\n".format(*row) for row in rows), "a.data")
+    clean = write("\n".join(map(",".join, rows)).replace("T", "1").replace("F", "0"))
+    assert prints(ndf.load_data(mixed, label="4")) == prints(ndf.load_data(clean, label="4"))
 
 
 def test_configs_are_listed_and_a_cached_one_is_read_offline(write, tmp_path, monkeypatch):

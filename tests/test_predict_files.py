@@ -73,6 +73,7 @@ def test_texts_with_no_header_and_a_run_that_saved_no_layout(tmp_path):
     expected = [(1, "spam"), (2, "ham")]
     assert predicted(run, tmp_path / "a.tsv", "says win, friend\nsays hi, friend\n") == (expected, None)
     assert predicted(run, tmp_path / "a.tsv", "spam\tsays win\nham\tsays hi\n") == (expected, 1)
+    assert predicted(run, tmp_path / "a.jsonl", '{"2": ""}')[0][0][0] == 1
     saved = files.read_json(run / "preprocessing.json")
     del saved["encoder"]["layout"]
     files.write_json(run / "preprocessing.json", saved)

@@ -62,6 +62,8 @@ def decode_training(source: Source, options: Layout, has_test: bool, other_label
 
     # Copies are rows that encode alike, so a first encoder is fitted to all rows to find them.
     raw = _raw_inputs(rows, kind, inputs, Tokeniser(), say)
+    if kind == "text" and not len(raw.flatten()):
+        raise NdfError(f"column {inputs[0]!r} of {rows.where} has no words")
     encoder = _fit(kind, raw, options, say)
     require_room(rows.where, len(rows) * encoder.blank().nbytes)
     encoded, held = _encode(encoder, raw, rows, say), np.zeros(len(rows), bool)
@@ -184,9 +186,7 @@ def _raw_inputs(rows: Rows, kind: str, names: Sequence[str], tokeniser: Tokenise
             raise NdfError(f"{rows.at(gaps[0])} has no {names[0]!r}")
         return chosen[0]
     texts = pc.binary_join_element_wise(*map(cells.strings, chosen), pc.cast(" ", "large_string"))
-    if len(empty := np.flatnonzero(~cells.matches(texts, r"\S"))) == len(rows):
-        raise NdfError(f"column {names[0]!r} of {rows.where} is empty")
-    if len(empty):
+    if len(empty := np.flatnonzero(~cells.matches(texts, r"\S"))):
         say(f"Kept {counted(len(empty), 'example')} with no text, the first at {rows.at(empty[0])}.")
     return tokeniser(texts)
 

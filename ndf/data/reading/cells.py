@@ -54,10 +54,12 @@ def sample(column: Column) -> Column:
 
 def booleans_as_digits(column: Column) -> Column:
     """Respell a column of true and false, or of yes and no, as 1 and 0. Others are returned as they are."""
-    if not is_string(column) or any(v.lower() not in BOOLEANS for v in sample(column)[:9].to_pylist()):
+    found = {value.lower() for value in sample(column)[:9].to_pylist()} if is_string(column) else set()
+    spellings = (BOOLEANS, {"t": "1", "f": "0"}, {"y": "1", "n": "0"})
+    if not (digits := next((spelling for spelling in spellings if found and found <= spelling.keys()), None)):
         return column
     values, codes = distinct(column)
-    return pa.array([BOOLEANS.get(value.lower(), value) for value in values.to_pylist()], values.type).take(
+    return pa.array([digits.get(value.lower(), value) for value in values.to_pylist()], values.type).take(
         codes
     )
 

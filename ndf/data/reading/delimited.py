@@ -22,6 +22,7 @@ from ndf.errors import NdfError
 SEPARATORS = "\t;,|"  # A tie goes to the first, since decimal commas split a semicolon file evenly too.
 HEAD = 200  # The separator and the title are judged by this many lines.
 BLOCK = 1 << 24
+SPACED_NUMBERS = r"-?[\d.]+ {2,}\S|-?\d+\.\d+ -?\d"
 QUOTED = r'"(?:[^"]++|"")*+"'
 
 
@@ -128,6 +129,8 @@ def _separator(text: str, path: Path, layout: Layout, known: set[str]) -> str:
     best = max(SEPARATORS, key=fit)
     # Sentences have spaces too, so spaces separate only an even table with numbers that nothing else splits.
     (named, splits, evenness, _), spaced = fit(best), fit(" ")
+    if best == "\t" and splits and any(re.match(SPACED_NUMBERS, cell) for cell in heads[best][-1][1]):
+        named = splits = False  # The file mixes tabs with spaces.
     if not named and not (splits and evenness >= cells.MOSTLY) and spaced[1] and spaced[2] >= cells.MOSTLY:
         has_numbers = cells.are_numbers(pa.array(heads[" "][-1][1])).any()
         return " " if has_numbers or ".data" in path.suffixes else best

@@ -104,7 +104,9 @@ def read_file(path: Path, split: str, layout: Layout) -> Rows:
     except NdfError:
         raise
     except (OSError, ValueError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
-        raise NdfError(f"cannot read {path}: {first_line(error)}") from None
+        raise NdfError(
+            f"cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}"
+        ) from None
     return replace(rows, columns={name: _linked(c, path.parent) for name, c in rows.columns.items()})
 
 

@@ -106,7 +106,7 @@ def _in_folder(folder: Path, names: list[str]) -> Readers:
     image_splits = _image_splits(images)
     if images and (metadata := [name for name in tables if Path(name).stem == "metadata"]):
         if image_splits and "/" not in metadata[0]:  # One file labels the images of several splits.
-            return _by_library(folder)
+            return {s: partial(_read_listed, folder / metadata[0], image_splits[s]) for s in image_splits}
         tables = metadata
     elif images:
         in_classes = len({name.rpartition("/")[0] for name in images}) > 1 and len(images) > len(tables)
@@ -156,6 +156,17 @@ def _image_splits(images: list[str]) -> dict[str, tuple[str, ...]]:
 
 def _read_images(folder: Path, names: list[str], _: Layout) -> Rows:
     return read_images(folder, names)
+
+
+def _read_listed(metadata: Path, prefixes: tuple[str, ...], layout: Layout) -> Rows:
+    """Read the rows of a metadata file whose images are in these folders."""
+    rows = formats.read_file(metadata, "train", layout)
+    folders = [metadata.parent / prefix for prefix in prefixes]
+    paths = rows.columns[rows.need("file_name")]
+    inside = np.flatnonzero([any(map(Path(str(path)).is_relative_to, folders)) for path in paths])
+    if not len(inside):
+        raise NdfError(f"{metadata} lists no image in {listed(prefixes)}")
+    return rows.take(inside)
 
 
 def _by_library(place: Path | str, config: str | None = None, data_files: Any = None) -> Readers:

@@ -68,9 +68,9 @@ def _require_classes(rows: Rows, column: str, counts: Counter[str]) -> None:
     if cells.kind_of(values) == "number":
         if cells.has_fractions(values):
             continuous = len(counts) > ENOUGH or singles > max(5, len(counts) / 2)
-        elif len(counts) > ENOUGH:  # Class numbers are consecutive, or else each has several rows.
-            numbers = cells.numbers(values, ".", "")[0]
-            continuous = np.ptp(numbers) > 1.1 * len(counts) and singles > len(counts) / 10
+        elif len(counts) > ENOUGH:  # Class numbers count up from 0 or 1, or else each has many rows.
+            numbered = cells.numbers(values, ".", "")[0].max() <= 1.1 * len(counts)
+            continuous = not numbered and (singles > len(counts) / 10 or counts.total() < 10 * len(counts))
     if continuous or len(counts) > max(ENOUGH, counts.total() / 2):
         cause = "is continuous" if continuous else "does not hold classes"
         raise NdfError(

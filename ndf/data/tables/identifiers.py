@@ -9,14 +9,14 @@ from ndf.data.reading import cells
 from ndf.data.reading.rows import ENOUGH, Rows, is_images, plain
 
 # A column with one of these names identifies something even if its values repeat.
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)($|[\W_]))|[a-z]I[Dd]$")
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|pid|uid|uuid|guid|mrn)($|[\W_]))|[a-z]I[Dd]$")
 OWNER_NAME = re.compile(
     r"(patient|subject|participant|person|user|customer|client|account|session|speaker|student|device)"
     r" ?(id|no\.?|nr|nbr|num|number|code|key)?$"
 )
 # These names also occur on real inputs ("uv index"), so they count only if the values hardly repeat.
 SERIAL_NAME = re.compile(r"(^|\W)((idx|index|key|row|unnamed)($|\W)|(no|nr|ref|serial|sample|number)\.?$)")
-CODE = r"^\D{1,12}\d{3,}$|^[[:xdigit:]-]{16,}$"  # This matches P0042, T-00017 and hashes.
+CODE = r"^(\D{1,12}\d{3,}|[[:xdigit:]-]{16,}|\S+@\S+)$"  # This matches P0042, hashes and email addresses.
 FEWEST_IDS = 10  # A column such as `region_id` with fewer values is a category.
 
 
