@@ -12,7 +12,7 @@ import ndf
 from ndf import files
 from ndf.data.dataset import Data
 from ndf.progress import Progress
-from ndf.training.devices import hardware
+from ndf.devices import hardware
 
 RESULTS = Path(__file__).parent / "results"
 WORK = Path("checkpoints/benchmarks")  # finished policies and runs; a rerun continues from them

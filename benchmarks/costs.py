@@ -16,8 +16,8 @@ from ndf.data.dataset import Data, Split
 from ndf.search.arena import Arena
 from ndf.search.episodes import Rules, Trial, train_size
 from ndf.search.start import first_policy
-from ndf.selection.methods import Method, find_method
-from ndf.training.devices import clock, threads
+from ndf.selectors.methods import Method, find_method
+from ndf.devices import clock, threads
 from ndf.training.loop import Training
 from ndf.training.setup import Setup, make_setup
 from ndf.training.workers import Workers

@@ -15,7 +15,7 @@ from benchmarks import (
 from benchmarks.common import RESULTS, recorded, stage_one_figures
 from benchmarks.formatting import command, markdown, standings, throughput_row
 from ndf.report.tables import Table, duration
-from ndf.selection.methods import shipped
+from ndf.selectors.methods import shipped
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 STRICT = {

@@ -12,7 +12,7 @@ from sklearn.preprocessing import scale
 
 import ndf
 from benchmarks.common import DATA, WORK, Log, compared, kept, load, record
-from ndf.training.screening import embed_data, model_name
+from ndf.labels.embeddings import embed_data, model_name
 
 STRENGTHS = [1e-4, 1e-3, 1e-2, 0.1]
 RUNS: list[tuple[str, dict[str, Any]]] = [

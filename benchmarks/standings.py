@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from benchmarks.common import WORK, compared, load, policy, record, stage_one_figures
-from ndf.selection.policy import MIN_FLOOR, Policy
+from ndf.policy.policy import MIN_FLOOR, Policy
 
 PEERS = ["infobatch", "selective-backprop", "self-paced"]
 PAPER_PEERS = ["self-paced", "self-paced:0.25", "randdrop"]

@@ -16,7 +16,7 @@ from sklearn.model_selection import StratifiedKFold
 import ndf
 from benchmarks.common import DATA, kept, load, record
 from ndf.data.dataset import Data
-from ndf.selection.methods import UNIFORM
+from ndf.selectors.methods import UNIFORM
 from ndf.training.loop import Training
 from ndf.training.run_folder import EXAMPLES
 from ndf.training.setup import make_setup

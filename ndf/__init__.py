@@ -11,10 +11,10 @@ from ndf.errors import Diverged, NdfError
 if TYPE_CHECKING:
     from ndf.comparison.compare import compare
     from ndf.data.loading import load_data
+    from ndf.labels.screen import screen
+    from ndf.loader.select import select
     from ndf.search.stage_one import train_policy
-    from ndf.selection.policy_file import load_policy
-    from ndf.selection.screen import screen
-    from ndf.selection.select import select
+    from ndf.selectors.methods import load_policy
     from ndf.training.predict import predict
     from ndf.training.stage_two import apply_policy
 
@@ -36,10 +36,10 @@ _HOMES = {
     "apply_policy": "ndf.training.stage_two",
     "compare": "ndf.comparison.compare",
     "load_data": "ndf.data.loading",
-    "load_policy": "ndf.selection.policy_file",
+    "load_policy": "ndf.selectors.methods",
     "predict": "ndf.training.predict",
-    "screen": "ndf.selection.screen",
-    "select": "ndf.selection.select",
+    "screen": "ndf.labels.screen",
+    "select": "ndf.loader.select",
     "train_policy": "ndf.search.stage_one",
 }
 

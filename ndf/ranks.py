@@ -16,7 +16,7 @@ from torch import distributed as dist
 from ndf.errors import NdfError, first_line
 
 T = TypeVar("T")
-PATIENCE = timedelta(hours=2)  # for a living rank that is busy with an episode
+TIMEOUT = timedelta(hours=2)  # A rank that is busy with an episode is waited for this long.
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class Ranks:
         return self.rank == 0
 
     def share(self, rows: Tensor) -> Tensor:
-        """This rank's part. Short of an even split, the last rows are padded with the first."""
+        """Return this rank's part. If the rows do not divide evenly, the first ones fill the last part."""
         if self.count == 1:
             return rows
         each = -(-len(rows) // self.count)
         return rows[torch.arange(self.rank * each, (self.rank + 1) * each, device=rows.device) % len(rows)]
 
     def gather(self, part: Tensor, total: int) -> Tensor:
-        """Undoes `share` of `total` rows."""
+        """Put the ranks' parts of `total` rows together again."""
         if self.count == 1:
             return part
         # The configuration reads like "cpu:gloo,cuda:nccl", even where the backend was left unnamed.
@@ -87,24 +87,22 @@ def launched() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
 
 
-def use_own_gpu(device: torch.device) -> None:
-    """Call it before anything is put on the device, or every rank would also open GPU 0."""
-    if device.type == "cuda" and launched() and not dist.is_initialized():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-
-
 def restarted() -> bool:
-    """torchrun started this process in place of one that failed."""
+    """Tell whether torchrun started this process in place of one that failed."""
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)) > 0
 
 
 @contextmanager
 def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
-    """The processes that torchrun launched, if it did."""
+    """Join the processes that torchrun launched, if it did. Put nothing on a GPU before this."""
     if not wanted or not launched() or dist.is_initialized():
         yield Ranks.current() if wanted else ALONE
         return
-    import_module("torch.distributed.nn")  # imported later, its default arguments would hold the group
+    if device.type == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    import_module(
+        "torch.distributed.nn"
+    )  # If it were imported later, its defaults would hold on to the group.
     store, rank, count = next(dist.rendezvous("env://"))
     # torchrun's store outlives a restart, with the dead processes' addresses in it.
     store = dist.PrefixStore(f"ndf/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
@@ -113,7 +111,7 @@ def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
         store=store,
         rank=rank,
         world_size=count,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
     try:
         yield Ranks(rank, count)

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 import ndf
 from ndf.report import plots
-from ndf.selection.methods import find_method
+from ndf.selectors.methods import find_method
 
 SAMPLERS = {
     "with-replacement": "Random, with replacement",
@@ -34,8 +34,8 @@ def run(
     data: Any, sampler: str, seed: int, folder: Path, steps: int, batch: int, **options: Any
 ) -> dict[str, Any]:
     """Every sampler trains on the same rows: those that the adaptive ones do not hold out."""
-    if not find_method(sampler).dev_size(len(data.train)):
-        train, _ = data.train.hold_out(find_method("online-order").dev_size(len(data.train)), seed)
+    if not find_method(sampler).needs.dev_size(len(data.train)):
+        train, _ = data.train.hold_out(find_method("online-order").needs.dev_size(len(data.train)), seed)
         data = replace(data, train=train)
     epochs = steps * batch / len(data.train)
     result = ndf.apply_policy(

@@ -1,152 +1,191 @@
-"""What the general policies are learned on: three training splits, and made-up tables.
+"""The tasks that the general policies are learned on, drawn at random to cover the runs that people make.
 
-Every other data set is left for testing them.
+The real data is the training splits of MNIST, CIFAR-10 and IMDB. The rest is made up.
 """
 
-from dataclasses import dataclass, replace
-from functools import partial
+import math
+import random
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
-from sklearn.datasets import make_classification, make_friedman1
-from torch import nn
-from torch.utils.data import TensorDataset
+from torch import Tensor
 
 import ndf
+from ndf import checkpoints, seeds
 from ndf.data.dataset import Split
-from ndf.data.labels import with_noise
-from ndf.learners import LEARNERS
-from ndf.learners.learner import Task
-from ndf.search.episodes import Rules
-from ndf.search.own_model import OwnModel, dressed
-from ndf.training.setup import Setup, make_setup
+from ndf.learners.learner import Proxy, Recipe
+from ndf.search.fixed_features import fixed_features
+from ndf.search.population import ProxyTask
 
-Prepared = tuple[Split, Rules]
+FEATURES = Path("checkpoints/general/features.ndf")
+DEV = 4000
+MOST_TRAINED = 48_000  # This many examples bound the cost of an episode.
+SOURCES = {
+    "mnist": 26,
+    "cifar10": 10,
+    "imdb": 14,
+    "teacher": 32,
+    "clusters": 18,
+}  # Shares of the tasks, in %.
 
-
-def _with_rules(subset: Split, setup: Setup, train: int) -> Prepared:
-    share = max(0.25, 1 - train / len(subset))
-    return subset, Rules(setup=setup, reward="gain", checks=1, discount=1.0, dev_share=share)
-
-
-@dataclass(frozen=True)
-class Real:
-    data: str
-    learner: str
-    train: int
-    dev: int
-    epochs: float
-    wrong: float = 0.0  # of the dev labels too
-    classes: tuple[int, ...] = ()  # a few give a subset as many examples of each as the full data has
-    batch_size: int | None = None
-    lr: float | None = None
-
-    def prepared(self) -> Prepared:
-        data = ndf.load_data(self.data)
-        split = data.train
-        if self.classes:
-            split = split.take(torch.isin(split.labels, torch.tensor(self.classes)).nonzero()[:, 0])
-        present, places = split.labels.unique(return_inverse=True)
-        split = Split(split.inputs, present[with_noise(places, self.wrong, len(present))])
-        setup = make_setup(data, learner=self.learner, device="cpu").changed(
-            epochs=self.epochs, batch_size=self.batch_size, lr=self.lr
-        )
-        return _with_rules(split.sample(self.train + self.dev, seed=0), setup, self.train)
+Sources = dict[str, Split]
 
 
 @dataclass(frozen=True)
-class Clusters:
-    """A table of overlapping Gaussian clusters."""
+class Drawn:
+    task: ProxyTask
+    kind: str
+    noisy: bool  # Some training labels are wrong. Dev labels are always right.
+    imbalanced: bool
+    weighted: bool  # The loop applies loss weights.
 
-    classes: int
-    separation: float
-    train: int
-    epochs: float
-    wrong: float = 0.0
-    commonest: float | None = None  # the share of the first class
 
-    def prepared(self) -> Prepared:
-        points, labels = map(
-            torch.tensor,
-            make_classification(
-                self.train + 20_000,
-                n_features=24,
-                n_informative=12,
-                n_classes=self.classes,
-                n_clusters_per_class=3,
-                class_sep=self.separation,
-                weights=self.commonest and [self.commonest],
-                flip_y=0,
-                random_state=self.classes,
-            ),
+def load_sources() -> Sources:
+    """Describe each real training split by fixed features, which are made once and then cached."""
+    if not FEATURES.exists():
+        splits = {name: ndf.load_data(name).train for name in ("mnist", "cifar10", "imdb")}
+        checkpoints.write(
+            FEATURES, {name: [fixed_features(s.inputs), s.labels] for name, s in splits.items()}
         )
-        split = Split((points / points.std(0)).float(), with_noise(labels, self.wrong, self.classes))
-        learner = LEARNERS["table"]
-        setup = Setup(
-            learner=learner,
-            style="tuned",
-            recipe=replace(learner.tuned, epochs=self.epochs),
-            task=Task(split.inputs[:1], self.classes, 0),
-            device=torch.device("cpu"),
-        )
-        return _with_rules(split, setup, self.train)
+    return {name: Split(*tensors) for name, tensors in checkpoints.read(FEATURES).items()}
 
 
-def _regressor() -> nn.Module:
-    return nn.Sequential(nn.Linear(10, 64), nn.GELU(), nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 1))
+def draw_task(
+    sources: Sources, seed: int, regression: bool = False, device: torch.device = seeds.CPU
+) -> Drawn:
+    """With `regression`, a quarter of the tasks have continuous targets."""
+    dice, tensors = random.Random(seed), torch.Generator().manual_seed(seed)
+    kind = dice.choices(list(SOURCES), list(SOURCES.values()))[0]
+    kind = "regression" if regression and dice.random() < 0.25 else kind
+    epochs = dice.choice([0.5, 1, 1, 1.5, 2, 2, 2, 2, 3, 4, 4, 6, 6, 6, 8, 8, 12, 12, 20, 30])
+    sizes = [size for size in (512, 1024, 2048, 4096, 8192, 16_384) if 6000 < size * epochs <= MOST_TRAINED]
+    size = dice.choice([*sizes, sizes[-1]])
+
+    if kind in sources:
+        inputs, labels = _real(sources[kind], kind, dice)
+    else:
+        make = {"teacher": _teacher, "clusters": _clusters, "regression": _regression}[kind]
+        inputs, labels = make(2 * (size + DEV), size, dice, tensors)
+    classes = 1 if kind == "regression" else int(labels.max()) + 1
+    imbalanced = 1 < classes <= 26 and dice.random() < 0.22
+    rows = _sample(labels, min(size + DEV, len(labels)), imbalanced, dice, tensors)
+    inputs, labels, size = inputs[rows], labels[rows], min(size, len(rows) - DEV)
+    if inputs.shape[1] <= 32 and dice.random() < 0.35:  # Columns that say nothing invite overfitting.
+        inputs = torch.cat([inputs, 0.7 * torch.randn(len(rows), 32, generator=tensors)], 1)
+
+    wrong = dice.choice([0.05, 0.1, 0.2, 0.3, 0.3, 0.4]) if classes > 1 and dice.random() < 0.3 else 0.0
+    given = _corrupted(labels[:size], wrong * (0.7 if classes == 2 else 1), classes, dice, tensors)
+    task = ProxyTask(
+        train=Split(inputs[:size], given).to(device),
+        dev=Split(inputs[size:], labels[size:]).to(device),
+        classes=classes,
+        proxy=_proxy(kind, size, epochs, classes, dice),
+    )
+    return Drawn(task, kind, wrong > 0, imbalanced, weighted=dice.random() < 0.65)
 
 
-@dataclass(frozen=True)
-class Regression:
-    """Friedman's first problem under squared error, with skewed noise."""
-
-    noise: float
-    train: int
-    epochs: float
-
-    def prepared(self) -> Prepared:
-        points, values = (
-            torch.tensor(part).float() for part in make_friedman1(3 * self.train, random_state=0)
-        )
-        errors = torch.empty_like(values).exponential_(generator=torch.Generator().manual_seed(0)) - 1
-        own = OwnModel(
-            make_model=_regressor,
-            dataset=TensorDataset(
-                4 * points - 2, (values - values.mean()) / values.std() + self.noise * errors
-            ),
-            loss=partial(nn.functional.mse_loss, reduction="none"),
-            **dict.fromkeys(("optimizer", "metric", "collate_fn", "forward")),
-        )
-        setup, subset, _ = dressed(own, len(values), self.epochs, 0.01, 64, 0, "cpu")
-        return _with_rules(subset, setup, self.train)
+def _real(source: Split, kind: str, dice: random.Random) -> tuple[Tensor, Tensor]:
+    inputs, labels = source.inputs, source.labels
+    # Fewer classes bring a proxy's error down to that of a real learner on all ten.
+    if dice.random() < {"cifar10": 0.8, "mnist": 0.55, "imdb": 0}[kind]:
+        chosen = torch.tensor(sorted(dice.sample(range(10), dice.choice([3, 4, 5, 6]))))
+        rows = torch.isin(labels, chosen)
+        inputs, labels = inputs[rows], torch.searchsorted(chosen, labels[rows])
+    if kind == "mnist" and dice.random() < 0.12:  # With few components, the classes overlap.
+        inputs = inputs[:, : dice.choice([7, 11, 15])]
+    return inputs / inputs.std(), labels
 
 
-AnyTask = Real | Clusters | Regression
+def _smooth_function(inputs: Tensor, outputs: int, dice: random.Random, tensors: torch.Generator) -> Tensor:
+    used = dice.choice([3, 5, 7])
+    first, bias = torch.randn(used, 24, generator=tensors), torch.randn(24, generator=tensors)
+    values = (inputs[:, :used] @ first * 1.5 / used**0.5 + bias / 2).tanh()
+    values = values @ torch.randn(24, outputs, generator=tensors)
+    return (values - values.mean(0)) / values.std()
 
-QUICK: list[AnyTask] = [
-    Real("mnist", "mlp", 40_000, 20_000, 2),
-    Real("mnist", "mlp-small", 30_000, 30_000, 5, wrong=0.3),
-    Clusters(2, 0.5, 10_000, 6, commonest=0.8),
-    Real("mnist", "mlp-small", 1500, 15_000, 15, batch_size=32),
-    Real("imdb", "bag", 12_000, 13_000, 3),
-    Real("mnist", "mlp-small", 6000, 20_000, 12, wrong=0.1),
-    Clusters(30, 1.5, 12_000, 6),
-    Real("imdb", "bag", 12_000, 13_000, 3, wrong=0.2),
-    Real("mnist", "mlp-small", 1500, 15_000, 15, wrong=0.25, batch_size=32),
-    Clusters(3, 1.0, 4000, 20, wrong=0.15),
-    Clusters(100, 2.5, 20_000, 5),
-    Clusters(10, 0.8, 12_000, 12),
-    Clusters(2, 0.3, 5000, 8, wrong=0.03, commonest=0.93),
-    Clusters(8, 0.4, 4000, 20),
-    Clusters(2, 0.7, 600, 20, commonest=0.65),
-    Clusters(3, 2.0, 2000, 20, wrong=0.02),
-    Real("cifar10", "mlp-small", 10_000, 10_000, 6, lr=0.01),
-]
-CLASSIFICATION: list[AnyTask] = [
-    Real("cifar10", "convnet-small", 13_000, 7000, 8, classes=(0, 2, 6, 8)),
-    *QUICK[:6],
-    Real("cifar10", "convnet-small", 9000, 6000, 8, wrong=0.25, classes=(1, 4, 5)),
-    *QUICK[6:],
-    Real("imdb", "lstm", 3000, 5000, 4),
-    Real("mnist", "mlp", 30_000, 30_000, 4),
-]
-LOSSES_ONLY: list[AnyTask] = [*QUICK, Regression(0.05, 4000, 6), Regression(0.5, 4000, 12)]
+
+def _teacher(count: int, size: int, dice: random.Random, tensors: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Labels are sampled from a random network. The lower its sharpness, the more the classes overlap."""
+    inputs = torch.randn(count, dice.choice([7, 15, 31]), generator=tensors)
+    logits = _smooth_function(inputs, dice.choice([2, 2, 2, 2, 3, 6, 10, 10, 26]), dice, tensors)
+    sharpness = dice.choice([0.5, 1, 1.5, 2, 3, 5, 8, 30, 100, 300])
+    return inputs, torch.multinomial((sharpness * logits).softmax(1), 1, generator=tensors)[:, 0]
+
+
+def _clusters(count: int, size: int, dice: random.Random, tensors: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Each class has a few Gaussian clusters, some of them rare."""
+    classes = dice.choice([each for each in (2, 4, 10, 10, 26, 60, 150) if 40 * each <= size])
+    clusters, width = classes * dice.choice([1, 3, 8] if classes < 60 else [1, 2]), dice.choice([15, 31])
+    shares = 1 / (1 + torch.arange(clusters) // classes)
+    members = torch.multinomial(shares, count, replacement=True, generator=tensors)
+    distance = dice.uniform(0.8, 1.9) * math.sqrt(2 * math.log(clusters + 2) / width)
+    centres = distance * torch.randn(clusters, width, generator=tensors)
+    inputs = centres[members] + torch.randn(count, width, generator=tensors)
+    return inputs / inputs.std(), members % classes
+
+
+def _regression(
+    count: int, size: int, dice: random.Random, tensors: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    inputs = torch.randn(count, dice.choice([7, 15]), generator=tensors)
+    mean, spread = _smooth_function(inputs, 2, dice, tensors).T
+    noise = (
+        torch.randn(count, generator=tensors)
+        * dice.choice([0.02, 0.2, 0.5, 1])
+        * (dice.random() * spread / 2).exp()
+    )
+    targets = ((mean + noise) / 2).exp() if dice.random() < 0.3 else mean + noise
+    return inputs, (targets - targets.mean()) / targets.std()
+
+
+def _sample(
+    labels: Tensor, count: int, imbalanced: bool, dice: random.Random, tensors: torch.Generator
+) -> Tensor:
+    rows = torch.randperm(len(labels), generator=tensors)
+    if imbalanced:
+        classes = int(labels.max()) + 1
+        shares = dice.choice([3, 8, 20]) ** -(torch.randperm(classes, generator=tensors) / (classes - 1))
+        kept = rows[torch.rand(len(rows), generator=tensors) < shares[labels[rows]]]
+        rows = kept if len(kept) >= DEV + 512 else rows
+    return rows[:count]
+
+
+def _corrupted(
+    labels: Tensor, share: float, classes: int, dice: random.Random, tensors: torch.Generator
+) -> Tensor:
+    """Mistakes go to any other class, or always to the next one, as people's often do."""
+    if not share:
+        return labels
+    wrong = torch.rand(len(labels), generator=tensors) < share
+    one_sided = share <= 0.2 and dice.random() < 0.4
+    return (
+        labels + wrong * torch.randint(1, 2 if one_sided else classes, labels.shape, generator=tensors)
+    ) % classes
+
+
+def _proxy(kind: str, size: int, epochs: float, classes: int, dice: random.Random) -> Proxy:
+    adam = dice.random() < {"mnist": 0.25, "cifar10": 0.25, "imdb": 0.85}.get(kind, 0.6)
+    recipe = Recipe(
+        optimizer="adamw" if adam else "nesterov",
+        lr=dice.choice([0.02, 0.03, 0.05] if adam else [0.1, 0.2, 0.3])
+        * (0.3 if classes == 1 and not adam else 1),
+        batch_size=32
+        if size * epochs < 12_000 or size <= 1024
+        else 128
+        if size * epochs > 30_000 and size >= 4096
+        else 64,
+        epochs=epochs,
+        weight_decay=0.05 if adam else dice.choice([1e-4, 5e-4]),
+        warmup=0.1,
+    )
+    memorises = classes <= 26 and dice.random() < {"imdb": 0.8, "cifar10": 0.4}.get(kind, 0.2)
+    augments = dice.random() < {"cifar10": 0.8, "imdb": 0.1, "mnist": 0.2}.get(kind, 0.25)
+    strength = dice.choice([1, 2, 4] if kind == "imdb" else [0.2, 0.5, 1.5]) * (0.3 if classes == 1 else 1)
+    return Proxy(
+        recipe=recipe,
+        hidden=dice.choice([48, 64]),
+        jitter=dice.choice([0.2, 0.4, 0.7]) * (0.5 if kind == "teacher" else 1) * augments,
+        memorisation=strength * memorises,
+        leak=dice.choice([0.1, 0.3, 0.6]),
+    )

@@ -9,9 +9,9 @@ from PIL import Image
 
 from ndf.cli import main
 from ndf.selection import features
-from ndf.selection.methods import BASELINES, Method, find_method
-from ndf.selection.policy import Policy
-from ndf.selection.selector import Context
+from ndf.selectors.methods import BASELINES, Method, find_method
+from ndf.policy.policy import Policy
+from ndf.selectors.protocol import Context
 
 COLOURS = ("red", "green", "blue")
 MOODS = ("=1+1", "<img src=x onerror=\"document.title='run'\"> $\\bad{$")

@@ -4,7 +4,7 @@ import pytest
 
 import ndf
 from ndf import files
-from ndf.selection.methods import find_method
+from ndf.selectors.methods import find_method
 
 
 @pytest.fixture(autouse=True)

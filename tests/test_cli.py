@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from ndf import files
 from ndf.learners import LEARNERS
 from ndf.search.algorithms import ALGORITHMS
-from ndf.selection.methods import BASELINES
-from ndf.selection.policy_file import save_policy
+from ndf.selectors.methods import BASELINES
+from ndf.policy.file import save_policy
 
 ROOT = Path(__file__).parents[1]
 

@@ -13,8 +13,8 @@ from ndf.comparison import paper, speedup, training_runner
 from ndf.comparison.arms import Arm
 from ndf.comparison.runner import Job, RunResult
 from ndf.progress import Progress
-from ndf.selection.methods import UNIFORM, Method
-from ndf.selection.policy_file import save_policy
+from ndf.selectors.methods import UNIFORM, Method
+from ndf.policy.file import save_policy
 from ndf.stats import mean_and_margin
 from ndf.training.setup import make_setup
 

@@ -12,7 +12,7 @@ from ndf.comparison.arms import run_arms
 from ndf.comparison.runner import RunResult
 from ndf.comparison.speedup import GAINS, standing
 from ndf.report import tables
-from ndf.selection.methods import Method
+from ndf.selectors.methods import Method
 
 POLICY = Method("policy")
 SEED_NOISE = 0.001  # Every method shares this much noise on a given seed.

@@ -10,7 +10,7 @@ from helpers import by_difficulty, cli, write_table
 import ndf
 from ndf import files
 from ndf.data.dataset import Split
-from ndf.selection.methods import Method
+from ndf.selectors.methods import Method
 from ndf.training.loop import Training
 from ndf.training.scoring import accuracy_of
 from ndf.training.setup import make_setup

@@ -11,9 +11,9 @@ import ndf
 from ndf.selection import features
 from ndf.selection.climate import Climate
 from ndf.selection.memory import Memory, lead
-from ndf.selection.methods import Method, find_method, shipped
-from ndf.selection.policy import Policy
-from ndf.selection.selector import Context, with_rivals
+from ndf.selectors.methods import Method, find_method, shipped
+from ndf.policy.policy import Policy
+from ndf.selectors.protocol import Context, with_rivals
 from ndf.training.loop import Training
 from ndf.training.setup import make_setup
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import cli, drop_easy, refused
 
 import ndf
-from ndf.selection.policy_file import save_policy
+from ndf.policy.file import save_policy
 
 QUICK = ("--epochs", 1, "--device", "cpu")
 SEARCH = (*QUICK, "--episodes", 2, "--workers", 1)

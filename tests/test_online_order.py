@@ -7,7 +7,7 @@ from helpers import Scripted
 
 import ndf
 from ndf.selection import online_order
-from ndf.selection.methods import find_method
+from ndf.selectors.methods import find_method
 
 SIZE, BATCH = 60, 4
 

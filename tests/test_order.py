@@ -10,12 +10,12 @@ import ndf
 from ndf.learners.bank import feature_bank
 from ndf.selection import features
 from ndf.selection.history import History
-from ndf.selection.methods import Method
+from ndf.selectors.methods import Method
 from ndf.selection.observer import MAX_SCAN
 from ndf.selection.order import Order
-from ndf.selection.policy import Policy
-from ndf.selection.policy_file import save_policy
-from ndf.selection.selector import Context
+from ndf.policy.policy import Policy
+from ndf.policy.file import save_policy
+from ndf.selectors.protocol import Context
 from ndf.training.setup import make_setup
 
 EASY_THEN_HARD = torch.cat([torch.full((500,), 0.001), torch.full((500,), 2.0)])

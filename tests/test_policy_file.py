@@ -7,9 +7,9 @@ from helpers import by_difficulty, drop_easy
 from safetensors.torch import save_file
 
 import ndf
-from ndf.search.reinforce import initial_policy
+from ndf.search.algorithms.reinforce import initial_policy
 from ndf.selection.describe import keep_table
-from ndf.selection.policy_file import metadata, save_policy
+from ndf.policy.file import metadata, save_policy
 
 
 @pytest.mark.parametrize("policy", [drop_easy(), initial_policy("fresh", 10, 0)])

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 import ndf
 from ndf.ranks import Ranks
-from ndf.selection.policy_file import save_policy
+from ndf.policy.file import save_policy
 
 SCRIPTS = Path(__file__).parent / "scripts"
 

@@ -18,9 +18,9 @@ from ndf.comparison.runner import Job
 from ndf.data.labels import with_noise
 from ndf.progress import SILENT
 from ndf.selection import screen as core
-from ndf.selection.methods import UNIFORM
+from ndf.selectors.methods import UNIFORM
 from ndf.training import resuming, screening
-from ndf.training.devices import threads
+from ndf.devices import threads
 from ndf.training.runs import Run
 from ndf.training.setup import make_setup
 

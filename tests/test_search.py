@@ -19,9 +19,9 @@ from ndf.search.arena import Arena
 from ndf.search.episodes import Episode, Rules, Trial
 from ndf.search.trial import try_candidates
 from ndf.selection import features
-from ndf.selection.methods import Method, find_method
+from ndf.selectors.methods import Method, find_method
 from ndf.selection.observer import Decisions
-from ndf.selection.policy import Policy
+from ndf.policy.policy import Policy
 from ndf.training.loop import Training
 from ndf.training.setup import make_setup
 from ndf.training.workers import Workers

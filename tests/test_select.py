@@ -12,9 +12,9 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import ChainDataset, DataLoader, Dataset, TensorDataset
 
 import ndf
-from ndf.search.reinforce import initial_policy
+from ndf.search.algorithms.reinforce import initial_policy
 from ndf.selection import features
-from ndf.selection.policy import Policy
+from ndf.policy.policy import Policy
 
 SIZE = 400
 LABELS = torch.arange(SIZE) % 4

@@ -5,11 +5,11 @@ import pytest
 import torch
 from helpers import METHODS, Scripted, by_difficulty, drop_easy
 
-from ndf.search.reinforce import initial_policy
+from ndf.search.algorithms.reinforce import initial_policy
 from ndf.selection import features
 from ndf.selection.filter import Filter
-from ndf.selection.methods import Method, find_method
-from ndf.selection.sieve import ranks
+from ndf.selectors.methods import Method, find_method
+from ndf.selectors.rejection import ranks
 from ndf.training.runs import drop_rates
 
 RISING = torch.linspace(0.01, 3, 1000)  # an example's loss rises with its index

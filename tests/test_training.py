@@ -13,10 +13,10 @@ from ndf.data.encoding.text import PAD
 from ndf.learners import LEARNERS
 from ndf.learners.learner import Task
 from ndf.search.algorithms import ALGORITHMS
-from ndf.search.reinforce import initial_policy
-from ndf.selection.baselines.plain import Uniform
-from ndf.selection.methods import UNIFORM, Method, find_method
-from ndf.selection.selector import Batch
+from ndf.search.algorithms.reinforce import initial_policy
+from ndf.selectors.baselines.plain import Uniform
+from ndf.selectors.methods import UNIFORM, Method, find_method
+from ndf.selectors.protocol import Batch
 from ndf.training.loop import Training
 from ndf.training.runs import Run
 from ndf.training.scoring import logits_of

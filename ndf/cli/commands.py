@@ -27,22 +27,21 @@ def demo(as_json: bool, **settings: Any) -> None:
     from ndf.cli.display import progress_bars, show
     from ndf.comparison.demo import run_demo
     from ndf.report.tables import comparison_tables, keep_table
-    from ndf.selection import describe
+    from ndf.selectors import methods
 
     with progress_bars() as progress:
         policy, result = run_demo(progress=progress, **settings)
-    keeps, finding = keep_table(describe.keep_table(policy)), policy.about["finding"] + "\n"
+    keeps, finding = keep_table(methods.keep_table(policy)), policy.about["finding"] + "\n"
     show(as_json, result, finding, keeps, *comparison_tables(result), result["verdict"])
 
 
 @click.command("train-policy")
 @click.option("--out", metavar="FILE", type=Path, required=True, help="Where to save the policy.")
-@options.choice(
+@click.option(
     "--mode",
-    "filter",
-    "order",
-    "reorder",
-    help="Keep or drop, choose what comes next, or only reorder each pass.",
+    type=click.Choice(("filter", "order", "reorder"), case_sensitive=False),
+    help="Keep or drop, choose what comes next, or only reorder each pass.  "
+    "[default: order for es, else filter]",
 )
 @options.choice("--algorithm", "es", "reinforce", "actor-critic", "ppo", "q-learning", help="How to search.")
 @options.choice("--signal", "remembered", "fresh", help="The last training loss, or a new forward pass.")
@@ -51,7 +50,11 @@ def demo(as_json: bool, **settings: Any) -> None:
     metavar="FILE|NAME",
     help="A policy to refine, or blank.  [default: general; blank for reinforce and q-learning]",
 )
-@click.option("--episodes", type=int, help="Search episodes.  [default: by the learner]")
+@click.option(
+    "--episodes",
+    type=int,
+    help="Search episodes.  [default: 3,200, or 48 with --no-proxy; double from blank]",
+)
 @click.option(
     "--subset", type=int, help="Examples to use, half train and half dev.  [default: by the learner]"
 )
@@ -64,13 +67,13 @@ def demo(as_json: bool, **settings: Any) -> None:
 )
 @click.option("--target", type=float, help="The dev accuracy that --reward speed aims for.")
 @click.option("--checks", type=int, help="Dev checks in an episode.  [default: by the reward]")
-@click.option("--proxy/--no-proxy", default=True, help="Search with a cheaper learner, or with the real one.")
+@click.option(
+    "--proxy/--no-proxy", default=True, help="Search with small proxy learners, or with the real one."
+)
 @options.training
 @options.recipe
 @options.workers
-@click.option(
-    "--together", type=int, help="Episodes to train as one batch.  [default: 16 on a GPU, 1 on a CPU]"
-)
+@click.option("--together", type=int, help="Proxy episodes in one batch.  [default: 16; 32 on a GPU]")
 @options.resume
 @options.overwrite
 @options.tensorboard
@@ -81,9 +84,9 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
     The learner's options describe the run that the policy is for.
     """
     from ndf.cli.display import progress_bars, show
+    from ndf.policy.file import metadata
     from ndf.report.pages import policy_report
     from ndf.report.tables import duration
-    from ndf.selection.policy_file import metadata
 
     with progress_bars() as progress:
         policy = ndf.train_policy(
@@ -158,19 +161,19 @@ def compare(as_json: bool, policies: tuple[str, ...], out: Path, **settings: Any
 def inspect(as_json: bool, policy: str) -> None:
     """Show where a policy came from and what it keeps."""
     from ndf.cli.display import show
+    from ndf.policy.file import metadata
     from ndf.report.tables import keep_table, policy_facts
-    from ndf.selection import describe
-    from ndf.selection.methods import BASELINES, find_method
-    from ndf.selection.policy_file import metadata
+    from ndf.selectors import methods
+    from ndf.selectors.baselines import BASELINES
 
-    method = find_method(policy)
+    method = methods.find_method(policy)
     if method.policy is None:
         baseline = BASELINES[method.baseline]
         setting = f" In {method.baseline}:X, X is {baseline.setting}." if baseline.setting else ""
         record = {"baseline": method.baseline, "rule": baseline.rule, "setting": baseline.setting}
         show(as_json, record, f"{method.name} is a baseline. {baseline.rule}{setting}")
         return
-    saved, keeps = metadata(method.policy), describe.keep_table(method.policy)
+    saved, keeps = metadata(method.policy), methods.keep_table(method.policy)
     finding = method.policy.about.get("finding", "")
     show(as_json, {**saved, "keeps": keeps}, policy_facts(saved), keep_table(keeps), finding)
 

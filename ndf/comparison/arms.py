@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from ndf.comparison.runner import Runner, RunResult, job_grid
-from ndf.selection.methods import UNIFORM, Method
+from ndf.selectors.methods import UNIFORM, Method
 from ndf.stats import mean_and_margin
 from ndf.training.runs import drop_rates
 
@@ -83,7 +83,7 @@ def log_loss_figures(arm: Arm, control: Arm) -> dict[str, Any]:
 def run_methods(methods: Sequence[Method], run: Callable[[Sequence[Method]], list[Arm]]) -> list[Arm]:
     """Run every method. A bare `randdrop` goes last, because it copies the first filter's drop rates."""
     filters = [method for method in methods if method.learned and method.learned.mode == "filter"]
-    copiers = [m for m in methods if filters and m.baseline == "randdrop" and not m.settings]
+    copiers = [m for m in methods if filters and m.needs.drop_rates and not m.settings]
     arms = {arm.method.name: arm for arm in run([method for method in methods if method not in copiers])}
     for method in copiers:
         rates = drop_rates(arms[filters[0].name].runs[0].selection)

@@ -15,15 +15,15 @@ from ndf.comparison.training_runner import TrainingRunner
 from ndf.data import overlap
 from ndf.data.dataset import Data
 from ndf.data.loading import as_data
+from ndf.devices import hardware, threads
 from ndf.errors import NdfError, choose, require_positive
+from ndf.labels.embeddings import model_name, screen_data
+from ndf.policy.policy import Policy
 from ndf.progress import SILENT, Progress
 from ndf.report import tables
 from ndf.report.pages import write_comparison_report
-from ndf.selection.methods import UNIFORM, Method
-from ndf.selection.policy import Policy
-from ndf.training.devices import hardware, threads
-from ndf.training.screening import model_name, screen_data
-from ndf.training.setup import make_setup
+from ndf.selectors.methods import UNIFORM, Method
+from ndf.training.setup import RunConfig, make_setup
 from ndf.training.stage_two import PolicySpec, resolve
 from ndf.training.workers import worker_count
 
@@ -67,7 +67,8 @@ def compare(
     if protocol == "paper" and not (target := target or TARGETS.get(data.name)):
         raise NdfError(f"--protocol paper needs a --target accuracy for {data.name}, such as 0.9")
     setup = make_setup(
-        data, learner=learner, recipe=recipe, epochs=epochs, lr=lr, batch_size=batch_size, device=device
+        data,
+        RunConfig(learner=learner, recipe=recipe, epochs=epochs, lr=lr, batch_size=batch_size, device=device),
     )
     count, numbers = worker_count(workers, setup.device, most=MAX_WORKERS), list(range(seed, seed + seeds))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ndf.comparison.compare import compare
 from ndf.data.loading import load_data
+from ndf.policy.policy import Policy
 from ndf.progress import Progress
 from ndf.search.stage_one import train_policy
-from ndf.selection.policy import Policy
 
 WRONG_LABELS = 0.3
 SEEDS = 8

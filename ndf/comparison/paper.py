@@ -5,7 +5,7 @@ from typing import Any
 
 from ndf.comparison.arms import Arm, finite, log_loss_figures, run_arms, run_methods
 from ndf.comparison.runner import Runner
-from ndf.selection.methods import UNIFORM, Method
+from ndf.selectors.methods import UNIFORM, Method
 from ndf.stats import mean_and_margin
 
 TARGETS = {"mnist": 0.96, "cifar10": 0.8, "imdb": 0.8}

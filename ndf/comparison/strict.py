@@ -10,7 +10,7 @@ from ndf.comparison.runner import Job, Runner, job_grid
 from ndf.comparison.speedup import GAINS, standing, summary
 from ndf.comparison.tuning import first_rates, search_rates, tune, tuning_seeds
 from ndf.errors import Diverged
-from ndf.selection.methods import UNIFORM, Method
+from ndf.selectors.methods import UNIFORM, Method
 
 SHORTER = (0.5, 0.25)  # The control's budgets are multiples of the methods' budget.
 LONGER = (1.5, 2.0, 3.0, 4.0, 6.0, 8.0)

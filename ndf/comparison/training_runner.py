@@ -11,11 +11,11 @@ from ndf import __version__, files
 from ndf.comparison.runner import Job, RunResult
 from ndf.comparison.tuning import ALL_RATES
 from ndf.data.dataset import Data, Split
+from ndf.devices import clock, hardware, threads
 from ndf.errors import Diverged
 from ndf.progress import Progress
 from ndf.report.tables import duration
-from ndf.selection.methods import UNIFORM
-from ndf.training.devices import clock, hardware, threads
+from ndf.selectors.methods import UNIFORM
 from ndf.training.loop import Training
 from ndf.training.runs import CURVE_POINTS, Run
 from ndf.training.setup import Setup
@@ -99,11 +99,11 @@ class TrainingRunner:
 
     def _cost(self, job: Job) -> float:
         """The unit is one trained example. Scoring an example costs about a third of training on it."""
-        return job.epochs * self.size * (1 + job.method.scored / 3)
+        return job.epochs * self.size * (1 + job.method.needs.scores / 3)
 
     def _path(self, job: Job) -> Path:
         setup = self.setup.changed(epochs=job.epochs, lr=job.lr)
-        settings = setup.describe() | {"epochs": setup.steps(self.size), "target": self.target}
+        settings = setup.describe() | {"epochs": setup.recipe.steps(self.size), "target": self.target}
         return self.folder / f"{files.digest([self.context, job.method.identity(), settings, job.seed])}.json"
 
     def _unsaved(self, jobs: Sequence[Job]) -> list[Job]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from ndf.comparison.arms import Arm, most_accurate, run_arms
 from ndf.comparison.runner import Runner
-from ndf.selection.methods import Method
+from ndf.selectors.methods import Method
 
 ALL_RATES = (1, 1 / 2, 2, 1 / 4, 4, 1 / 8, 8, 1 / 16, 16)  # These multiply the recipe's rate.
 EXTRA_REPEATS = (2, 4)

@@ -13,6 +13,7 @@ def draw_moves(count: int, shift: int, flip: bool, random: torch.Generator) -> T
 
 
 def moved(images: Tensor, moves: Tensor) -> Tensor:
+    """Shift each image, repeating its edge, and mirror those that the moves mark."""
     count, height, width, channels = images.shape
     device = images.device
     rows = (torch.arange(height, device=device) + moves[0]).clamp_(0, height - 1)
@@ -22,8 +23,3 @@ def moved(images: Tensor, moves: Tensor) -> Tensor:
     rows += torch.arange(count, device=device)[:, None] * height
     pixels = (rows[:, :, None] * width + columns[:, None, :]).view(-1)
     return images.reshape(-1, channels).index_select(0, pixels).view(images.shape)
-
-
-def augment(images: Tensor, shift: int, flip: bool, random: torch.Generator) -> Tensor:
-    """Move each image by up to `shift` pixels, repeating its edge, and mirror half of them if `flip`."""
-    return moved(images, draw_moves(len(images), shift, flip, random))

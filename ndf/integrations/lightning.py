@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from ndf import seeds
 from ndf.errors import NdfError
+from ndf.evaluating import evaluating
 from ndf.integrations import batches_for
 from ndf.integrations.weighting import Weighting
-from ndf.selection.batches import size_of, usual_forward
-from ndf.selection.evaluating import evaluating
-from ndf.selection.methods import DEFAULT
-from ndf.selection.policy import Policy
-from ndf.selection.select import Batches, select
+from ndf.loader.batches import size_of, usual_forward
+from ndf.loader.select import Batches, select
+from ndf.policy.policy import Policy
+from ndf.selectors.methods import DEFAULT
 
 
 class Selection(Callback):

@@ -16,10 +16,10 @@ from ndf.errors import NdfError
 from ndf.integrations import batches_for
 from ndf.integrations.task_losses import TaskLoss, logits_and_labels, reproduces
 from ndf.integrations.weighting import Weighting
-from ndf.selection.batches import is_classification, size_of
-from ndf.selection.methods import DEFAULT
-from ndf.selection.policy import Policy
-from ndf.selection.select import Batches, select
+from ndf.loader.batches import is_classification, size_of
+from ndf.loader.select import Batches, select
+from ndf.policy.policy import Policy
+from ndf.selectors.methods import DEFAULT
 
 STATE = "selection.ndf"
 MEMBERS = "ndf_members"  # Under this key, a mask [examples, tokens] describes a padding-free batch.

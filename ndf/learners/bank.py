@@ -21,7 +21,7 @@ def _untrained_convnet(sample: Tensor) -> nn.Module:
         conv = nn.Conv2d(before, after, 3, stride=2 if depth else 1, padding=1)
         layers += [conv, nn.BatchNorm2d(after, momentum=None), nn.LeakyReLU(0.2)]
     network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    network(sample)  # gives batch norm its statistics
+    network.float()(sample)  # This gives batch norm its statistics.
     return network.eval()
 
 
@@ -48,6 +48,6 @@ def feature_bank(inputs: Tensor, task: Task, seed: int, detailed: bool) -> Tenso
             network: nn.Module = nn.EmbeddingBag(task.tokens, WIDTH, padding_idx=PAD)
         else:
             network = (_untrained_convnet if detailed and inputs.ndim == 4 else _Projection)(task.sample)
-    network.to(inputs.device)
+    network.to(inputs.device, torch.float32)
     bank = torch.cat([network(part.int() if task.tokens else part) for part in inputs.split(CHUNK)])
     return nn.functional.normalize(bank - bank.mean(0))

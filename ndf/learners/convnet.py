@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ndf.learners.learner import Learner, Pixels, Recipe, Task
+from ndf.learners.learner import PROXY_SGD, Learner, Pixels, Proxy, Recipe, Task
 
 
 def whitening_stem(images: Tensor, patch: int) -> nn.Conv2d:
@@ -66,6 +66,7 @@ PAPER = Recipe(
     shift=4,
     flip=True,
 )
+PROXY = Proxy(recipe=replace(PROXY_SGD, lr=0.1), hidden=64, jitter=0.3)
 
 SMALL_CONVNET = Learner(
     name="convnet-small",
@@ -73,6 +74,7 @@ SMALL_CONVNET = Learner(
     network=partial(ConvNet, widths=(32, 64, 64), stem_pool=2),
     tuned=replace(TUNED, batch_size=64),
     paper=PAPER,
+    proxy=PROXY,
 )
 CONVNET = Learner(
     name="convnet",
@@ -80,8 +82,8 @@ CONVNET = Learner(
     network=partial(ConvNet, widths=(64, 128, 128)),
     tuned=TUNED,
     paper=PAPER,
-    proxy=SMALL_CONVNET,
-    episodes=96,
+    small=SMALL_CONVNET,
+    proxy=PROXY,
     subset=8000,
     episode_epochs=8,
 )

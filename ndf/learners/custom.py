@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from ndf.errors import NdfError, first_line
+from ndf.evaluating import evaluating
 from ndf.learners import LEARNERS
 from ndf.learners.learner import Learner, Pixels, Task
-from ndf.selection.evaluating import evaluating
 
 TORCHVISION = "torchvision:"
 RELATIVES = {"image": "convnet", "text": "lstm", "table": "table"}  # lend their proxies and budgets
@@ -111,7 +111,6 @@ def find_learner(name: str, kind: str) -> Learner:
             relative.tuned, optimizer="adamw", lr=1e-3 if kind == "image" else 3e-3, weight_decay=0.01
         ),
         bfloat16_from=torch.iinfo(torch.int32).max,
-        stackable=False,
         one_thread=False,
         as_given=runs_users_code(name),
     )

@@ -22,10 +22,17 @@ class Recipe:
     batch_size: int
     epochs: float
     weight_decay: float = 0.0
-    warmup: float | None = None  # share of the run that the rate rises for, before it falls to zero
-    drops: tuple[float, ...] = ()  # without a warm-up the rate is fixed, but for ×0.1 at these epochs
+    warmup: float | None = None  # The rate rises for this share of the run, and then falls to zero.
+    drops: tuple[float, ...] = ()  # Without a warm-up, the rate is fixed but falls tenfold at these epochs.
     shift: int = 0
     flip: bool = False
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.shift or self.flip)
+
+    def steps(self, size: int) -> int:
+        return max(1, math.floor(self.epochs * size / self.batch_size + 1e-9))
 
     def rate(self, step: int, steps: int, size: int) -> float:
         if self.warmup is None:
@@ -49,13 +56,34 @@ class Recipe:
         )
 
 
+def even_stops(steps: int, count: int) -> list[int]:
+    """Return up to `count` evenly spaced steps, the last of which ends the run."""
+    return sorted({-(-steps * part // count) for part in range(1, count + 1)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proxy:
+    """A network with one hidden layer on fixed features, which stands in for a learner in stage one."""
+
+    recipe: Recipe
+    hidden: int = 48
+    jitter: float = 0.0  # Noise of this size is added to the features, as a stand-in for augmentation.
+    memorisation: float = 0.0  # A visit moves the example's own logits by up to this much.
+    leak: float = 0.0  # This share of what is memorised shows up as noise in the dev logits.
+
+
+# A proxy's budget and batch size are set for each search.
+PROXY_SGD = Recipe(optimizer="nesterov", lr=0.2, batch_size=64, epochs=1, weight_decay=1e-4, warmup=0.1)
+PROXY_ADAMW = Recipe(optimizer="adamw", lr=0.03, batch_size=64, epochs=1, weight_decay=0.05, warmup=0.1)
+
+
 @dataclass(frozen=True)
 class Task:
     """What a network needs to know about its data."""
 
-    sample: Tensor  # some training inputs, for their shape and statistics
+    sample: Tensor  # These training inputs give the shape and statistics of the rest.
     classes: int
-    tokens: int  # distinct word ids; 0 for images
+    tokens: int  # This is the number of word ids, or 0 if the inputs are not text.
 
     @classmethod
     def of(cls, inputs: Tensor, encoder: Encoder, classes: int) -> "Task":
@@ -67,26 +95,27 @@ class Task:
 class Learner:
     name: str
     reads: Literal["image", "text", "table", "own"]
-    network: Callable[[Task], nn.Module]  # from encoded inputs to logits
+    network: Callable[[Task], nn.Module]  # The network maps encoded inputs to logits.
     tuned: Recipe
     paper: Recipe
-    proxy: "Learner | None" = None  # a cheaper stand-in for stage one
-    bfloat16_from: int = 1  # the smallest batch at which bfloat16 is faster on a CPU
-    one_thread: bool = False  # its steps are so small that a second CPU thread slows them
-    episodes: int = 192  # stage one's defaults for this learner
+    small: "Learner | None" = None  # This cheaper relative serves as a reference model.
+    bfloat16_from: int = 1  # On a CPU, bfloat16 is faster from this batch size on.
+    one_thread: bool = False  # Its steps are so small that a second CPU thread slows them.
+    as_given: bool = (
+        False  # A user's code may not expect channels-last memory or bfloat16, so it gets neither.
+    )
+    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = (
+        None  # This replaces the recipe's.
+    )
+    # These are for stage one. Without a proxy, episodes train the learner itself.
+    proxy: Proxy | None = None
     subset: int = 20_000
     trial_pairs: int = 6
-    episode_epochs: float = math.inf  # caps the default length of an episode, where a full one is slow
-    stackable: bool = True  # vmap can train several copies at once
-    # For a user's own model:
-    as_given: bool = False  # no channels-last and no bfloat16, which its code may not expect
-    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = None  # in place of the recipe's
-    gives_losses: bool = False  # the network returns each example's loss, and no logits
-    metric: Callable[[nn.Module, Tensor], float] | None = None  # of the network on inputs; higher is better
+    episode_epochs: float = math.inf  # This caps the default length of an episode.
 
     @property
     def foreign(self) -> bool:
-        """From torchvision or a user's module."""
+        """Tell whether it comes from torchvision or from a user's module."""
         return ":" in self.name
 
     def build(self, task: Task, seed: int) -> nn.Module:

@@ -1,4 +1,4 @@
-"""Text classifiers: an LSTM into logistic regression, and a bag of words as its proxy.
+"""Text classifiers: an LSTM into logistic regression, and a bag of words.
 
 Padding is on the right and is left out of the pooling, so it cannot change a prediction.
 """
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ndf.data.encoding.text import PAD
-from ndf.learners.learner import Learner, Recipe, Task
+from ndf.learners.learner import PROXY_ADAMW, Learner, Proxy, Recipe, Task
 
 
 class Lstm(nn.Module):
@@ -42,6 +42,7 @@ class BagOfWords(nn.Module):
 
 TUNED = Recipe(optimizer="adamw", lr=0.012, batch_size=32, epochs=2, weight_decay=0.01, warmup=0.1)
 PAPER = Recipe(optimizer="adadelta", lr=1.0, batch_size=16, epochs=3)
+PROXY = Proxy(recipe=PROXY_ADAMW, memorisation=1.0, leak=0.3)
 
 BAG = Learner(
     name="bag",
@@ -49,6 +50,7 @@ BAG = Learner(
     network=BagOfWords,
     tuned=replace(TUNED, lr=0.03),
     paper=PAPER,
+    proxy=PROXY,
     bfloat16_from=1 << 30,
 )
 LSTM = Learner(
@@ -57,9 +59,8 @@ LSTM = Learner(
     network=partial(Lstm, embedding=16, hidden=32),
     tuned=TUNED,
     paper=PAPER,
-    proxy=BAG,
-    episodes=128,
-    stackable=False,
+    small=BAG,
+    proxy=PROXY,
     one_thread=True,
 )
 LARGE_LSTM = replace(

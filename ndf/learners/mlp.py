@@ -4,7 +4,7 @@ from functools import partial
 
 from torch import nn
 
-from ndf.learners.learner import Learner, Pixels, Recipe, Task
+from ndf.learners.learner import PROXY_SGD, Learner, Pixels, Proxy, Recipe, Task
 
 
 def mlp(task: Task, hidden: int) -> nn.Module:
@@ -14,6 +14,7 @@ def mlp(task: Task, hidden: int) -> nn.Module:
 
 
 PAPER = Recipe(optimizer="sgd", lr=0.01, batch_size=20, epochs=8)
+PROXY = Proxy(recipe=PROXY_SGD, hidden=64)
 
 SMALL_MLP = Learner(
     name="mlp-small",
@@ -21,6 +22,7 @@ SMALL_MLP = Learner(
     network=partial(mlp, hidden=128),
     tuned=Recipe(optimizer="nesterov", lr=0.1, batch_size=64, epochs=4, weight_decay=1e-4, warmup=0.1),
     paper=PAPER,
+    proxy=PROXY,
     bfloat16_from=256,
 )
 MLP = Learner(
@@ -29,7 +31,9 @@ MLP = Learner(
     network=partial(mlp, hidden=500),
     tuned=Recipe(optimizer="nesterov", lr=0.15, batch_size=128, epochs=4, weight_decay=1e-4, warmup=0.1),
     paper=PAPER,
-    proxy=SMALL_MLP,
+    small=SMALL_MLP,
+    proxy=PROXY,
+    subset=32_000,
     trial_pairs=10,
     bfloat16_from=64,
 )

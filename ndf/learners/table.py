@@ -5,9 +5,10 @@ from itertools import pairwise
 
 from torch import nn
 
-from ndf.learners.learner import Learner, Recipe, Task
+from ndf.learners.learner import PROXY_ADAMW, Learner, Proxy, Recipe, Task
 from ndf.learners.mlp import PAPER
 
+PROXY = Proxy(recipe=PROXY_ADAMW, hidden=64)
 NEVER = 1 << 30  # layers this narrow gain nothing from bfloat16
 
 
@@ -24,6 +25,7 @@ SMALL_TABLE = Learner(
     network=partial(table_mlp, hidden=(64,)),
     tuned=Recipe(optimizer="adamw", lr=0.02, batch_size=128, epochs=6, weight_decay=0.05, warmup=0.1),
     paper=PAPER,
+    proxy=PROXY,
     bfloat16_from=NEVER,
 )
 TABLE = Learner(
@@ -32,7 +34,8 @@ TABLE = Learner(
     network=partial(table_mlp, hidden=(128, 128)),
     tuned=Recipe(optimizer="adamw", lr=0.01, batch_size=128, epochs=6, weight_decay=0.05, warmup=0.1),
     paper=PAPER,
-    proxy=SMALL_TABLE,
+    small=SMALL_TABLE,
+    proxy=PROXY,
     one_thread=True,
     bfloat16_from=NEVER,
 )

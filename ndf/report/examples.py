@@ -1,29 +1,17 @@
 """The table of training examples, most suspect label first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from ndf import files
 from ndf.data.dataset import Data
-
-
-@dataclass(frozen=True)
-class Suspects:
-    """By row of the training split."""
-
-    times: Tensor
-    scores: Tensor  # NaN where never trained on
-    rivals: Tensor
-
-    def order(self) -> Tensor:
-        return self.scores.nan_to_num(-1.0).argsort(descending=True, stable=True)
+from ndf.labels.suspects import Suspects
 
 
 def examples_csv(data: Data, suspects: Suspects) -> str:
-    """Through Arrow, since there may be millions of rows."""
+    """Write it with Arrow, since there may be millions of rows."""
     import pyarrow as pa
     from pyarrow import csv
 
@@ -38,7 +26,7 @@ def examples_csv(data: Data, suspects: Suspects) -> str:
         "label": column(data.classes, data.train.labels[order]),
         "times_trained": suspects.times[order].numpy(),
         "suspicion": pa.array(torch.round(scores.double(), decimals=5).numpy(), from_pandas=True),
-        "likelier_label": column(data.classes, suspects.rivals[order], blank=~(scores > 0.5)),
+        "likelier_label": column(data.classes, suspects.runners_up[order], blank=~(scores > 0.5)),
     }
     csv.write_csv(pa.table(table), text := pa.BufferOutputStream())
     return text.getvalue().to_pybytes().decode()

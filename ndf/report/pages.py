@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from ndf.data.dataset import Data
+from ndf.labels.suspects import Suspects
+from ndf.policy.file import metadata
+from ndf.policy.policy import Policy
 from ndf.report import plots, tables
-from ndf.report.examples import Suspects
 from ndf.report.page import Example, Page, inline_picture
-from ndf.selection.describe import keep_table
-from ndf.selection.methods import Method
-from ndf.selection.policy import Policy
-from ndf.selection.policy_file import metadata
+from ndf.selectors.methods import Method, keep_table
 
 REPORT, PLOTS = "report.html", "plots"
 EXCERPT = 320
@@ -34,8 +33,8 @@ def _accuracy_plots(page: Page, curves: Curves, y_name: str) -> None:
 def _policy_plots(page: Page, policy: Policy) -> None:
     what = "Keep probability" if policy.mode == "filter" else "Priority"
     keeps = keep_table(policy)
-    for name, climate in zip(("keep", "keep_otherwise"), keeps.get("climates", [""]), strict=False):
-        caption = f"{what} by difficulty and progress {climate}".strip()
+    for name, kind in zip(("keep", "keep_otherwise"), keeps.get("climates", [""]), strict=False):
+        caption = f"{what} by difficulty and progress {kind}".strip()
         page.plot(caption, plots.keep_chances, keeps | {"keep": keeps[name]})
     if policy.about.get("returns"):
         about = policy.about
@@ -88,7 +87,7 @@ def _suspects_section(page: Page, data: Data, suspects: Suspects) -> None:
     doubted = int((suspects.scores > 0.5).sum())
     note = f"Another class looks likelier for {doubted:,} examples. The whole table is examples.csv."
     page.section("Suspect labels", note).galleries["Most suspect"] = [
-        _example(data, row, f"likelier {data.classes[suspects.rivals[row]]}, {suspects.scores[row]:.2f}")
+        _example(data, row, f"likelier {data.classes[suspects.runners_up[row]]}, {suspects.scores[row]:.2f}")
         for row in suspects.order()[: min(doubted, MOST_SUSPECTS)].tolist()
     ]
 

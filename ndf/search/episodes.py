@@ -1,124 +1,176 @@
-"""An episode: a fresh learner, trained on part of the subset under one policy and scored on the rest."""
+"""An episode trains a new learner on part of the subset under a policy, and checks it on the rest.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Protocol
+Episodes are played in groups. The episodes of a group share their split, their initial weights and their
+stream of examples, so the differences between their returns come from what their policies chose.
+"""
 
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
 from torch import Tensor
 
+from ndf import seeds
 from ndf.data.dataset import Split
 from ndf.errors import Diverged
+from ndf.learners.learner import Proxy, even_stops
+from ndf.policy.network import NetworkPolicy
+from ndf.search.batched import EARLY_DEV, run_batched, smooth_hits
+from ndf.search.population import DEV_FOR_POLICY, ProxyTask
 from ndf.search.rewards import REWARDS, discounted_returns
-from ndf.selection.methods import DEV_FOR_FEATURES, Method
-from ndf.selection.observer import Decisions
-from ndf.selection.policy import Policy
-from ndf.training.cohort import Cohort
+from ndf.selectors.learned import Decisions, Watch
+from ndf.selectors.methods import Method, network_selector
+from ndf.selectors.protocol import Context, Selector
 from ndf.training.loop import Training
 from ndf.training.setup import Setup
+from ndf.training.sources import Source
 
-DEV_SHARE = 0.5
-EARLY_DEV = 1000  # dev examples read at the checks before the last
+MOST_DEV = 5000  # A proxy episode reads at most this many dev examples.
 
-
-class Recorder(Protocol):
-    """Reduces an episode's decisions to one tensor, in the process where they are made."""
-
-    def hear(self, decisions: Decisions, training: Training) -> None: ...
-
-    def summary(self) -> Tensor: ...
+Record = Callable[[Decisions], Decisions]  # This picks what an algorithm wants to keep of a draw.
+Watcher = Callable[[slice, int], Watch | None]  # This takes some runs of a group, and their number of steps.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """How an episode is run and scored."""
+    """How an episode's dev accuracies become its returns."""
 
-    setup: Setup
     reward: str
     checks: int
     discount: float
     target: float = 1.0
-    dev_share: float = DEV_SHARE
 
-    def returns(self, accuracies: Sequence[float]) -> list[float]:
+    def returns(self, accuracies: list[float]) -> list[float]:
+        """Give the return from each check on. It is NaN for an episode that diverged."""
+        if not all(map(math.isfinite, accuracies)):
+            return [math.nan] * len(accuracies)
         return discounted_returns(REWARDS[self.reward].compute(accuracies, self.target), self.discount)
 
 
-@dataclass(frozen=True)
-class Trial:
-    """Trials with one seed are paired: they share the split, the learner's start, the order and the coins."""
+class Recorded(NamedTuple):
+    """The decisions of one draw, made by these `runs` of a group before dev check number `check`."""
 
-    policy: Policy | None  # None keeps everything
-    seed: int
-    recorder: Callable[[Policy, list[int]], Recorder] | None = None  # given the steps of the checks
-    split: int | None = None  # a seed for the train/dev split, in place of the trial's own
+    runs: slice
+    check: int
+    decisions: Decisions
 
 
-@dataclass(frozen=True)
-class Episode:
-    accuracies: list[float]
-    returns: list[float]  # from each check on
-    curve: list[tuple[int, float, float]]  # examples trained, seconds and dev accuracy at each check
-    summary: Tensor | None = None
-    diverged: bool = False
+@dataclass
+class Group:
+    """Finished episodes. Each tensor is [runs, checks]."""
 
-    @property
-    def value(self) -> float:
-        return self.returns[0]
+    accuracies: Tensor
+    returns: Tensor
+    recorded: list[Recorded] = field(default_factory=list)
 
 
-def train_size(subset: int, dev_share: float = DEV_SHARE) -> int:
-    return subset - round(subset * dev_share)
+@dataclass(frozen=True, kw_only=True)
+class Episodes:
+    rules: Rules
+
+    def play(
+        self, policy: NetworkPolicy, runs: int, seed: int, weighted: bool, record: Record | None = None
+    ) -> Group:
+        recorded: list[Recorded] = []
+
+        def watcher(rows: slice, steps: int) -> Watch | None:
+            if record is None:
+                return None
+            stops = even_stops(steps, self.rules.checks)
+            return lambda draw: recorded.append(Recorded(rows, bisect_right(stops, draw.step), record(draw)))
+
+        accuracies = self._accuracies(policy, runs, seed, weighted, watcher)
+        returns = [self.rules.returns(row) for row in accuracies.tolist()]
+        return Group(accuracies, torch.tensor(returns, dtype=torch.float32), recorded)
+
+    def _accuracies(
+        self, policy: NetworkPolicy, runs: int, seed: int, weighted: bool, watcher: Watcher
+    ) -> Tensor:
+        raise NotImplementedError
 
 
-class _Player:
-    def __init__(self, subset: Split, rules: Rules, trial: Trial) -> None:
-        split = trial.seed if trial.split is None else trial.split
-        train, self.dev = subset.hold_out(len(subset) - train_size(len(subset), rules.dev_share), split)
-        self.rules, self.early_dev = rules, self.dev.sample(EARLY_DEV, split)
-        selector = partial(Method("", trial.policy), watch=self._hear if trial.recorder else None)
-        self.training = Training(
-            rules.setup, train, selector, seed=trial.seed, dev=self.dev.sample(DEV_FOR_FEATURES, split)
+@dataclass(frozen=True, kw_only=True)
+class ProxyEpisodes(Episodes):
+    """A group trains as one tensor, on fixed features of the subset."""
+
+    features: Split
+    classes: int
+    proxy: Proxy
+    size: int  # An episode trains on this many examples.
+
+    def _accuracies(
+        self, policy: NetworkPolicy, runs: int, seed: int, weighted: bool, watcher: Watcher
+    ) -> Tensor:
+        rows, rest = self.features.cut(self.size, seed)
+        rest = rest[torch.randperm(len(rest), generator=seeds.generator(seed, "dev"))[:MOST_DEV]]
+        task = ProxyTask(
+            train=self.features.take(rows),
+            dev=self.features.take(rest),
+            classes=self.classes,
+            proxy=self.proxy,
         )
-        self.stops = self.training.stops(rules.checks)
-        self.recorder = trial.recorder(trial.policy, self.stops) if trial.recorder and trial.policy else None
-        self.accuracies: list[float] = []
-        self.curve: list[tuple[int, float, float]] = []
-        self.diverged = False
+        watch, columns = watcher(slice(None), task.steps), []
+        for outcome in run_batched(
+            task, policy, runs, seed, checks=self.rules.checks, weighted=weighted, watch=watch
+        ):
+            labels = outcome.label[0]
+            shares = (
+                1 / labels.bincount()[labels].float()
+                if REWARDS[self.rules.reward].balanced
+                else torch.ones_like(outcome.loss[0])
+            )
+            diverged = 0 * outcome.loss.sum(1)  # This is NaN if any loss is not finite.
+            columns.append(smooth_hits(outcome) @ shares / shares.sum() + diverged)
+        return torch.stack(columns, 1).cpu()
 
-    def _hear(self, decisions: Decisions) -> None:
-        assert self.recorder
-        self.recorder.hear(decisions, self.training)
 
-    def play_to(self, stop: int) -> None:
-        training, dev = self.training, self.dev if stop == self.stops[-1] else self.early_dev
+@dataclass(frozen=True)
+class _Explorer(Method):
+    """A policy whose decisions are watched, and whose coins differ from those of the others in its group."""
+
+    watch: Watch | None = None
+    coins: int = 0
+
+    def __call__(self, context: Context) -> Selector:
+        assert isinstance(self.policy, NetworkPolicy)
+        selector = network_selector(context, self.policy, self.watch)
+        selector.random.manual_seed(seeds.derive(context.seed, "coins", self.coins))
+        return selector
+
+
+@dataclass(frozen=True, kw_only=True)
+class RealEpisodes(Episodes):
+    """Each episode trains the real learner, on half of the subset."""
+
+    setup: Setup
+    subset: Source
+
+    def _accuracies(
+        self, policy: NetworkPolicy, runs: int, seed: int, weighted: bool, watcher: Watcher
+    ) -> Tensor:
+        rows, steps = [], self.setup.recipe.steps(len(self.subset) - len(self.subset) // 2)
+        for run in range(runs):
+            watch = watcher(slice(run, run + 1), steps)
+            method = _Explorer("", policy.of_run(run), watch=watch, coins=run * policy.explores)
+            rows.append([accuracy for _, _, accuracy in self.curve(method, seed, weighted)])
+        return torch.tensor(rows, dtype=torch.float32)
+
+    def curve(self, method: Method, seed: int, weighted: bool) -> list[tuple[int, float, float]]:
+        """Give the examples trained, seconds and dev accuracy at each check, with NaN if it diverged."""
+        dev, train = self.subset.split(len(self.subset) // 2, seed)
+        training = Training(
+            self.setup, train, method, seed=seed, dev=dev.sample(DEV_FOR_POLICY, seed), weighted=weighted
+        )
+        stops, points = even_stops(training.steps, self.rules.checks), []
         try:
-            training.run_to(stop)
-            self.accuracies.append(training.accuracy(dev, REWARDS[self.rules.reward].balanced))
-            self.curve.append((training.trained, round(training.seconds, 3), round(self.accuracies[-1], 5)))
+            for stop in stops:
+                training.run_to(stop)
+                read = dev if stop == stops[-1] else dev.sample(EARLY_DEV, seed)
+                accuracy = training.accuracy(read, REWARDS[self.rules.reward].balanced)
+                points.append((training.trained, round(training.seconds, 3), accuracy))
         except Diverged:
-            self.diverged = True
-
-    def episode(self) -> Episode:
-        if self.diverged:
-            return Episode([0.0] * len(self.stops), [0.0] * len(self.stops), [], diverged=True)
-        summary = self.recorder.summary().cpu() if self.recorder else None
-        return Episode(self.accuracies, self.rules.returns(self.accuracies), self.curve, summary)
-
-
-def run_episodes(subset: Split, job: tuple[Rules, Sequence[Trial]]) -> list[Episode]:
-    """Several trials train as one cohort."""
-    rules, trials = job
-    players = [_Player(subset, rules, trial) for trial in trials]
-    cohort = Cohort([player.training for player in players]) if len(players) > 1 else None
-    for stop in players[0].stops:
-        if cohort:
-            cohort.run_to(stop)
-        for place, player in enumerate(players):
-            player.diverged |= bool(cohort and cohort.diverged[place])
-            if not player.diverged:
-                player.play_to(stop)
-    episodes = [player.episode() for player in players]
-    for player in players:
-        player.training.close()
-    return episodes
+            return [(0, 0.0, math.nan)] * len(stops)
+        return points

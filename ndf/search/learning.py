@@ -1,70 +1,161 @@
-"""One search from end to end: the controls, the algorithm, and the final trial."""
+"""One search from end to end: its start, its episodes, and the final trial."""
 
-from dataclasses import replace
-from itertools import count
+import math
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from ndf import __version__, seeds
-from ndf.errors import Diverged
-from ndf.progress import Progress
+from ndf.data.dataset import Split
+from ndf.errors import Diverged, NdfError
+from ndf.policy import features
+from ndf.policy.network import NetworkPolicy
+from ndf.policy.policy import MODES, Policy
+from ndf.search import trial
 from ndf.search.algorithms import ALGORITHMS
-from ndf.search.arena import Arena
-from ndf.search.episodes import Trial
+from ndf.search.ascent import Plan, ascend
+from ndf.search.config import SearchConfig
+from ndf.search.episodes import Episodes, ProxyEpisodes, RealEpisodes, Rules
+from ndf.search.fixed_features import fixed_features
+from ndf.search.jobs import Jobs
 from ndf.search.rewards import REWARDS
-from ndf.search.start import first_policy
-from ndf.search.trial import finding, try_candidates
-from ndf.selection.policy import MODES, Policy
+from ndf.selectors.methods import DEFAULT, FOR_LOSSES, Method, find_method
 from ndf.training.setup import Setup
+from ndf.training.sources import Source
 
-CONTROLS = 4  # keep-everything episodes, to stand beside the search's
-CANDIDATES = 2
-TARGET_AT = 0.6  # the `speed` reward's default target is the controls' accuracy this far through
+BLANK = "blank"
+HIDDEN, RUN_HIDDEN = 16, 4  # These are the widths of a blank policy.
+CONTROLS = 4  # This many keep-everything episodes are shown beside the search's.
+TARGET_AT = 0.6  # By default, the speed reward aims for the controls' accuracy this far through an episode.
+PROXY_EPISODES, REAL_EPISODES = 6400, 96  # These defaults are for a blank start. Any other takes half.
+MOST_TRAINED = 48_000  # A proxy episode trains on fewer examples if it would otherwise make more visits.
+MOST_GROUPS = 8  # An update has at most this many groups, and so can use at most this many workers.
 
 
-def learn(
-    arena: Arena, real: Setup, start: Policy | None, settings: dict[str, Any], progress: Progress
-) -> Policy:
-    episodes, seed, mode, signal = (settings[name] for name in ("episodes_asked", "seed", "mode", "signal"))
-    pairs, needs_target = (
-        min(real.learner.trial_pairs, max(4, episodes // 4)),
-        REWARDS[settings["reward"]].needs_target,
-    )
-    total, done = CONTROLS + episodes + (1 + CANDIDATES + bool(start)) * pairs, count(1)
-    arena.tick = lambda: progress.update("Episodes", next(done), total)
+@dataclass(frozen=True)
+class Search:
+    config: SearchConfig
+    setup: Setup
+    subset: Source
+    measure: str  # This names what the dev checks measure.
 
-    controls = arena.play([Trial(None, seeds.derive(seed, "episode", n)) for n in range(CONTROLS)])
-    if needs_target:
-        usual = fmean(e.accuracies[int(TARGET_AT * len(e.accuracies))] for e in controls)
-        arena.rules = replace(arena.rules, target=settings["target_asked"] or usual)
-    try:
-        candidates = ALGORITHMS[settings["algorithm"]].search(
-            arena, first_policy(start, real, mode, signal), episodes, seed
-        )
-        final = replace(arena, rules=replace(arena.rules, setup=real), played=[])
-        begun = start and start.converted(mode, signal)
-        # What is known of the start is known only under its own signal, and not as a pure reordering.
-        proven = bool(start and start.signal == signal and mode != "reorder")
-        winner, trial = try_candidates(final, candidates, pairs, seed, begun, proven)
-        if all(episode.diverged for episode in final.played):
-            raise Diverged(
-                f"{real.learner.name} diverged in every episode; try an --lr below {real.recipe.lr:g}"
+    @property
+    def uses_proxy(self) -> bool:
+        return self.config.proxy and self.setup.learner.proxy is not None
+
+    @property
+    def rules(self) -> Rules:
+        config = self.config
+        assert config.reward and config.checks
+        return Rules(reward=config.reward, checks=config.checks, discount=config.discount)
+
+    def start(self) -> Method | None:
+        """Return the policy that the user had before the search, or None for a blank start."""
+        spec, refines = self.config.start, ALGORITHMS[self.config.algorithm].refines
+        if spec == BLANK or (spec is None and not refines):
+            return None
+        method = find_method(spec or (DEFAULT if self.subset.has_logits else FOR_LOSSES))
+        if not refines or not method.learned or method.learned.classes:
+            raise NdfError(
+                f"--start {method.name} does not fit: it must be a policy that does not keep everything "
+                "and is not from reinforce, and reinforce and q-learning take none"
             )
-    except Diverged:
-        arena.journal.discard()
-        raise
-    searched = arena.played[CONTROLS:]
-    about = {
-        "ndf": __version__,
-        **settings,
-        "episodes": len(searched),
-        "diverged_episodes": sum(episode.diverged for episode in searched),
-        "target": arena.rules.target if needs_target else None,
-        "seconds": round(arena.journal.seconds, 2),
-        "workers": arena.workers.count * arena.ranks.count,
-        "returns": [round(episode.value, 5) for episode in searched],
-        "uniform_returns": [round(arena.rules.returns(e.accuracies)[0], 5) for e in controls],
-        "trial": trial,
-        "finding": finding(trial, f"{settings['start']}, as {MODES[mode]}"),
-    }
-    return replace(winner or Policy.keep_everything(signal, mode), about=about)
+        return method
+
+    def plan(self) -> Plan:
+        config, own_model = self.config, self.subset.tensors is None
+        episodes = config.episodes or (PROXY_EPISODES if self.uses_proxy else REAL_EPISODES) // (
+            2 if self.start() else 1
+        )
+        if not self.uses_proxy:
+            return Plan(episodes, 2, MOST_GROUPS, 2 if own_model else 4, config.seed)
+        together = config.together or (16 if self.setup.device.type == "cpu" else 32)
+        return Plan(episodes, max(2, together // 2 * 2), 4, 4, config.seed)
+
+    def episodes(self) -> dict[str, Episodes]:
+        """Return what each worker needs: the episodes of the search, and those of the final trial."""
+        real = RealEpisodes(rules=self.rules, setup=self.setup, subset=self.subset.to(self.setup.device))
+        if not self.uses_proxy:
+            return {"search": real, "trial": real}
+        assert self.subset.tensors is not None
+        size = min(
+            len(self.subset) - len(self.subset) // 2, max(512, int(MOST_TRAINED / self.setup.recipe.epochs))
+        )
+        described = Split(fixed_features(self.subset.tensors), self.subset.labels.cpu()).to(self.setup.device)
+        proxy = ProxyEpisodes(
+            rules=self.rules,
+            features=described,
+            classes=self.setup.task.classes,
+            proxy=self.setup.proxy(size),
+            size=size,
+        )
+        return {"search": proxy, "trial": real}
+
+    def first_policy(self, start: Policy | None) -> NetworkPolicy:
+        """A start in format 1 has no network to refine, so the search refines the default in its place."""
+        config, labelled = self.config, self.subset.has_logits
+        assert config.mode
+        if start is not None and not isinstance(start, NetworkPolicy):
+            start = find_method(DEFAULT).policy
+        if isinstance(start, NetworkPolicy):
+            return (start if labelled else start.fallback or start).converted(config.mode, config.signal)
+        if (own := ALGORITHMS[config.algorithm].blank) and labelled:
+            return own(config.mode, config.signal, self.setup.task.classes, config.seed)
+        names = features.MARGINS if labelled else features.LOSSES
+        blank = NetworkPolicy.blank(
+            names, HIDDEN, RUN_HIDDEN, mode=config.mode, signal=config.signal, seed=config.seed
+        )
+        fallback = find_method(FOR_LOSSES).policy if labelled else None
+        if isinstance(fallback, NetworkPolicy):
+            blank = replace(blank, fallback=replace(fallback, about={}).converted(config.mode, config.signal))
+        return replace(blank, weighted=config.algorithm == "es")
+
+    def run(self, jobs: Jobs, settings: dict[str, Any]) -> Policy:
+        config, plan, rules, method = self.config, self.plan(), self.rules, self.start()
+        assert config.mode
+        start = method.learned if method else None
+        controls = jobs.run(_control, [seeds.derive(config.seed, "episode", n) for n in range(CONTROLS)])
+        controls = [curve for curve in controls if math.isfinite(curve[-1])] or [[0.0] * rules.checks]
+        if needs_target := REWARDS[rules.reward].needs_target:
+            usual = fmean(curve[int(TARGET_AT * len(curve))] for curve in controls)
+            rules = replace(rules, target=config.target or usual)
+        candidates, returns = ascend(
+            jobs, ALGORITHMS[config.algorithm], rules, self.first_policy(start), plan, bool(start)
+        )
+
+        policies = [None, *candidates, *([start.converted(config.mode, config.signal)] if start else [])]
+        pairs = min(self.setup.learner.trial_pairs, max(4, plan.episodes // 4))
+        # A user's loop may apply no loss weights, so a policy for their model must win without them.
+        arms = trial.play_trial(
+            jobs, rules, policies, pairs, config.seed, weighted=self.subset.tensors is not None
+        )
+        if not any(math.isfinite(curve[-1][2]) for arm in arms for curve in arm):
+            raise Diverged(
+                f"{self.setup.learner.name} diverged in every episode; "
+                f"try an --lr below {self.setup.recipe.lr:g}"
+            )
+        # What is known of the start is known only under its own signal, and not as a pure reordering.
+        proven = bool(start and start.signal == config.signal and config.mode != "reorder")
+        saved, figures = trial.judge(arms, rules, bool(start), proven)
+        figures |= {"learner": self.setup.learner.name, "measure": self.measure}
+        about = {
+            "ndf": __version__,
+            **settings,
+            "episodes": len(returns),
+            "diverged_episodes": sum(map(math.isnan, returns)),
+            "target": rules.target if needs_target else None,
+            "seconds": round(jobs.seconds, 2),
+            "workers": jobs.workers.count * jobs.ranks.count,
+            "returns": [0.0 if math.isnan(value) else round(value, 5) for value in returns],
+            "uniform_returns": [round(rules.returns(curve)[0], 5) for curve in controls],
+            "trial": figures,
+            "finding": trial.finding(figures, f"{settings['start']}, as {MODES[config.mode]}"),
+        }
+        return replace(
+            policies[saved] or NetworkPolicy.keep_everything(config.mode, config.signal), about=about
+        )
+
+
+def _control(shared: dict[str, Episodes], seed: int) -> list[float]:
+    everything = NetworkPolicy.keep_everything("filter", "remembered")
+    return shared["search"].play(everything, 1, seed, weighted=False).accuracies[0].tolist()

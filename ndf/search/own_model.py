@@ -1,111 +1,132 @@
-"""A user's model, data set, optimiser, loss and metric, dressed as a learner for the one training loop.
-
-The loop's "inputs" are row numbers, and the network looks the examples up.
-"""
+"""Stage one for a user's own model, which trains on a subset of their data set."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data import default_collate
 
 from ndf import seeds
-from ndf.data.dataset import Split
-from ndf.errors import NdfError, require_positive
+from ndf.devices import find_device
+from ndf.errors import NdfError
+from ndf.evaluating import evaluating
 from ndf.learners.learner import Learner, Recipe, Task
-from ndf.selection import batches
-from ndf.selection.evaluating import evaluating
-from ndf.selection.reader import Reader
-from ndf.training.devices import find_device
-from ndf.training.setup import Setup
+from ndf.loader import batches
+from ndf.loader.reader import Reader
+from ndf.training.scoring import chunks
+from ndf.training.setup import RunConfig, Setup
+from ndf.training.sources import Augment, Source
 
-EPISODES, SUBSET, BATCH_SIZE, EPOCHS, RATE = 96, 4000, 64, 4, 1e-3
-CHUNK = 256
-
-
-class Examples:
-    """A subset, read once. Tensors of one shape are stacked ahead, which spares episodes the collating."""
-
-    def __init__(self, examples: list[Any], collate: Callable[[list[Any]], Any] | None) -> None:
-        self.examples, self.collate, self.stacked = examples, collate or default_collate, None
-        if collate is None:
-            try:
-                stacked = default_collate(examples)
-            except (RuntimeError, TypeError) as error:
-                raise NdfError(f"the examples do not stack into a batch; pass collate_fn ({error})") from None
-            if isinstance(examples[0], Mapping) and any(_is_numbers(value) for value in examples[0].values()):
-                raise NdfError(
-                    "the examples hold lists, not tensors; use with_format('torch'), or collate_fn"
-                )
-            if _only_tensors(stacked):
-                self.examples, self.stacked = [], stacked
-
-    def batch(self, rows: Tensor, device: torch.device) -> Any:
-        if self.stacked is None:
-            batch = self.collate([self.examples[row] for row in rows.tolist()])
-        else:
-            batch = batches.mapped(lambda tensor: tensor[rows.to(tensor.device)], self.stacked)
-        return batches.mapped(lambda tensor: tensor.to(device), batch)
-
-
-def _is_numbers(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], int | float | list)
-
-
-def _only_tensors(batch: Any) -> bool:
-    parts = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, list | tuple) else None
-    return isinstance(batch, Tensor) if parts is None else all(map(_only_tensors, parts))
+SUBSET, BATCH_SIZE, EPOCHS, RATE = 4000, 64, 4, 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnModel:
-    make_model: Callable[[], nn.Module]
-    dataset: Any
-    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None
-    loss: Callable[[Any, Any], Tensor] | None
-    metric: Callable[[Any, Any], Any] | None
-    collate_fn: Callable[[list[Any]], Any] | None
-    forward: batches.Forward | None
+    """The keywords of `train_policy` that describe a user's training."""
+
+    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = None
+    loss: Callable[[Any, Any], Tensor] | None = None
+    metric: Callable[[Any, Any], Any] | None = None
+    collate_fn: Callable[[list[Any]], Any] | None = None
+    forward: batches.Forward | None = None
 
 
-class Network(nn.Module):
-    def __init__(
-        self,
-        task: Task,
-        make_model: Callable[[], nn.Module],
-        examples: Examples,
-        forward: batches.Forward,
-        loss: Callable[[Any, Any], Tensor] | None,
-    ) -> None:
-        super().__init__()
-        self.model, self.parts = make_model().train(), (examples, forward, loss)  # a tuple is not a submodule
+@dataclass
+class DatasetSource(Source):
+    """Examples that were read once. They stay on the CPU, and each batch is sent to the device."""
 
-    def outputs_and_targets(self, rows: Tensor) -> tuple[Any, Any]:
-        examples, forward, _ = self.parts
-        return forward(self.model, examples.batch(rows, rows.device))
+    examples: list[Any]
+    stacked: Any  # Where the examples are tensors of one shape, this holds them collated, to save time.
+    own: OwnModel
+    rows: Tensor
+    classes: Tensor  # These are the labels of all the examples, or zeros if the task has no classes.
+    device: torch.device = field(default=seeds.CPU)
 
-    def forward(self, rows: Tensor) -> Tensor:
-        outputs, targets = self.outputs_and_targets(rows)
-        loss = self.parts[2]
-        return outputs if loss is None else batches.example_losses(loss, outputs, targets, len(rows))
+    def __post_init__(self) -> None:
+        self.has_logits = self.own.loss is None
+
+    @property
+    def labels(self) -> Tensor:
+        return self.classes[self.rows]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Tensor) -> Self:
+        return replace(self, rows=self.rows[rows])
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, device=device)
+
+    def batch(self, rows: Tensor) -> Any:
+        rows = self.rows[rows]
+        if self.stacked is not None:
+            return tree_map(lambda tensor: tensor[rows], self.stacked)
+        return (self.own.collate_fn or default_collate)([self.examples[row] for row in rows.tolist()])
+
+    def outputs_and_targets(self, network: Any, rows: Tensor) -> tuple[Any, Any]:
+        return (self.own.forward or batches.usual_forward)(
+            network, batches.to_device(self.batch(rows), self.device)
+        )
+
+    def forward(
+        self, network: Any, rows: Tensor, augment: Augment | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        outputs, targets = self.outputs_and_targets(network, rows)
+        if self.own.loss is None:
+            return outputs, targets.long()
+        return batches.example_losses(self.own.loss, outputs, targets, len(rows)), None
+
+    def metric(self, network: Any) -> float | None:
+        """Apply the user's metric to all the examples at once. Without one, use minus their loss."""
+        metric, parts = self.own.metric, chunks(torch.arange(len(self)))
+        with evaluating(network):
+            if metric is None:
+                if self.has_logits:
+                    return None
+                return -float(torch.cat([self.forward(network, part)[0] for part in parts]).mean())
+            outputs, targets = zip(*(self.outputs_and_targets(network, part) for part in parts), strict=True)
+            if all(isinstance(each, Tensor) and each.shape[1:] == outputs[0].shape[1:] for each in outputs):
+                return float(metric(torch.cat(outputs).cpu(), torch.cat(targets).cpu()))
+            scores = (float(metric(o, t)) * len(p) for o, t, p in zip(outputs, targets, parts, strict=True))
+            return sum(scores) / len(self)
+
+    def fingerprint(self) -> str:
+        content = hashlib.sha256()
+        with Reader.borrowed_randomness(0):
+            for part in chunks(torch.arange(len(self))):
+                batch = self.batch(part)
+                for leaf in tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch):
+                    if isinstance(leaf, Tensor):
+                        content.update(
+                            leaf.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+                        )
+        return content.hexdigest()[:20]
 
 
-def _measure(metric: Callable[[Any, Any], Any] | None, network: Any, rows: Tensor) -> float:
-    """The user's metric over all of `rows` at once; without one, the negative mean loss."""
-    parts = rows.to(batches.device_of(network)).split(CHUNK)
-    with evaluating(network):
-        if metric is None:
-            return -float(torch.cat([*map(network, parts)]).mean())
-        outputs, targets = zip(*map(network.outputs_and_targets, parts), strict=True)
-        if all(isinstance(each, Tensor) and each.shape[1:] == outputs[0].shape[1:] for each in outputs):
-            return float(metric(torch.cat(outputs).cpu(), torch.cat(targets).cpu()))
-        return sum(
-            float(metric(o, t)) * len(p) for o, t, p in zip(outputs, targets, parts, strict=True)
-        ) / len(rows)
+def _read_subset(dataset: Any, own: OwnModel, count: int, seed: int) -> DatasetSource:
+    size = batches.size_of(dataset)
+    chosen = torch.randperm(size, generator=seeds.generator(seed, "subset"))[:count].sort().values
+    with Reader.borrowed_randomness(seeds.derive(seed, "reading")):
+        examples, stacked = batches.examples_at(dataset, chosen.tolist()), None
+    if own.collate_fn is None:
+        try:
+            stacked = default_collate(examples)
+        except (RuntimeError, TypeError) as error:
+            raise NdfError(f"the examples do not stack into a batch; pass collate_fn ({error})") from None
+        values = examples[0].values() if isinstance(examples[0], Mapping) else ()
+        if any(
+            isinstance(value, list) and value and isinstance(value[0], int | float | list) for value in values
+        ):
+            raise NdfError("the examples hold lists, not tensors; use with_format('torch'), or collate_fn")
+        examples, stacked = (
+            ([], stacked) if all(map(torch.is_tensor, tree_leaves(stacked))) else (examples, None)
+        )
+    return DatasetSource(examples, stacked, own, torch.arange(len(chosen)), torch.zeros_like(chosen))
 
 
 def _accuracy(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -118,95 +139,83 @@ def _is_plain_cross_entropy(loss: Any) -> bool:
     return loss is None or loss is nn.functional.cross_entropy
 
 
-def dressed(
-    own: OwnModel,
-    subset: int | None,
-    epochs: float | None,
-    lr: float | None,
-    batch_size: int | None,
-    seed: int,
-    device: str,
-) -> tuple[Setup, Split, dict[str, Any]]:
-    """The setup, a random subset, and a description of the data."""
-    require_positive(epochs=epochs, lr=lr, batch_size=batch_size)
-    if isinstance(own.make_model, nn.Module):
-        raise NdfError(
-            "each episode needs a new model, so pass the function that makes one, such as lambda: Net()"
-        )
-    if own.optimizer is not None and (lr is not None or not callable(own.optimizer)):
-        raise NdfError(
-            "optimizer is a function that sets its own rate, such as lambda parameters: SGD(parameters, 0.1)"
-        )
-    size, place = batches.size_of(own.dataset), find_device(device)
-    chosen = torch.randperm(size, generator=seeds.generator(seed, "subset"))[: subset or SUBSET].sort().values
-    with Reader.borrowed_randomness(seeds.derive(seed, "reading")):
-        examples = Examples(batches.examples_at(own.dataset, chosen.tolist()), own.collate_fn)
-    rows, forward = torch.arange(len(chosen)), own.forward or batches.usual_forward
-    make = partial(Network, make_model=own.make_model, examples=examples, forward=forward)
-    with seeds.borrowed(0):
-        probe = make(Task(rows, 2, 0), loss=own.loss).to(place)
-        if any(weights.requires_grad for weights in {*probe.parameters()} & {*own.make_model().parameters()}):
-            raise NdfError(
-                "make_model returned the same weights twice, which episodes would train; return a deep copy"
-            )
-    with evaluating(probe):
-        read = [probe.outputs_and_targets(part) for part in rows[:2].to(place).split(2)]
-        classifier = batches.is_classification(*read[0])
-        if classifier:
-            read += [probe.outputs_and_targets(part) for part in rows[2:].to(place).split(CHUNK)]
-        elif own.loss is None:
+def _with_labels(source: DatasetSource, model: nn.Module) -> tuple[DatasetSource, int | None]:
+    """Try the model and the loss. For a classifier, read every label and return the number of classes."""
+    own = source.own
+    with evaluating(model):
+        outputs, targets = source.outputs_and_targets(model, source.rows[:2])
+        classifier = batches.is_classification(outputs, targets)
+        if not classifier and own.loss is None:
             raise NdfError(
                 "without loss=, the model must give logits [n, classes] for whole-number labels [n]"
             )
-        if not (plain := classifier and _is_plain_cross_entropy(own.loss)):
-            probe(rows[:2].to(place))  # tries the loss
-    classes = read[0][0].shape[1] if classifier else 2
-    labels = (
-        torch.cat([targets for _, targets in read]).long().cpu() if classifier else torch.zeros_like(rows)
-    )
-    if not 0 <= labels.min() <= labels.max() < classes:
-        raise NdfError(
-            f"the labels run from {labels.min()} to {labels.max()}, but the model gives {classes} logits"
+        if classifier and _is_plain_cross_entropy(own.loss):
+            own = replace(own, loss=None)
+        else:
+            source.forward(model, source.rows[:2])
+            own = replace(own, metric=own.metric or (_accuracy if classifier else None))
+        if not classifier:
+            return source, None
+        labels = (
+            torch.cat([source.outputs_and_targets(model, part)[1] for part in chunks(source.rows)])
+            .long()
+            .cpu()
         )
-    metric = own.metric or (_accuracy if classifier and not plain else None)
-    rate = own.optimizer(probe.parameters()).param_groups[0]["lr"] if own.optimizer else lr or RATE
+    if not 0 <= labels.min() <= labels.max() < outputs.shape[1]:
+        raise NdfError(
+            f"the labels run from {labels.min()} to {labels.max()}, "
+            f"but the model gives {outputs.shape[1]} logits"
+        )
+    return replace(source, own=own, classes=labels), outputs.shape[1]
+
+
+def prepare(
+    make_model: Callable[[], nn.Module],
+    dataset: Any,
+    own: OwnModel,
+    run: RunConfig,
+    subset: int | None,
+    seed: int,
+) -> tuple[Setup, DatasetSource, dict[str, Any]]:
+    """Return the setup, a random subset, and a description of the data."""
+    if dataset is None or run.learner or run.recipe != "tuned":
+        raise NdfError("with a function that makes a model, pass a data set next, and no learner or recipe")
+    if isinstance(make_model, nn.Module):
+        raise NdfError(
+            "each episode needs a new model, so pass the function that makes one, such as lambda: Net()"
+        )
+    if own.optimizer is not None and (run.lr is not None or not callable(own.optimizer)):
+        raise NdfError(
+            "optimizer is a function that sets its own rate, such as lambda parameters: SGD(parameters, 0.1)"
+        )
+    device = find_device(run.device)
+    source = _read_subset(dataset, own, subset or SUBSET, seed).to(device)
+    with seeds.borrowed(0):
+        model = make_model().to(device)
+        if any(weights.requires_grad for weights in {*model.parameters()} & {*make_model().parameters()}):
+            raise NdfError(
+                "make_model returned the same weights twice, which episodes would train; return a deep copy"
+            )
+    source, classes = _with_labels(source, model)
+    rate = own.optimizer(model.parameters()).param_groups[0]["lr"] if own.optimizer else run.lr or RATE
     recipe = Recipe(
         optimizer="adamw",
         lr=float(rate),
-        batch_size=batch_size or BATCH_SIZE,
-        epochs=epochs or EPOCHS,
+        batch_size=run.batch_size or BATCH_SIZE,
+        epochs=run.epochs or EPOCHS,
         warmup=0.1,
     )
     learner = Learner(
-        name=type(probe.model).__name__,
+        name=type(model).__name__,
         reads="own",
-        network=partial(make, loss=None if plain else own.loss),
+        network=lambda _: make_model().train(),
         tuned=recipe,
         paper=recipe,
         as_given=True,
-        episodes=EPISODES,
-        stackable=False,
         optimizer=own.optimizer,
-        gives_losses=not plain,
-        metric=None if plain and metric is None else partial(_measure, metric),
     )
-    setup = Setup(learner=learner, style="own", recipe=recipe, task=Task(rows[:1], classes, 0), device=place)
-    about = {"name": type(own.dataset).__name__, "examples": size, "classes": classes if classifier else None}
-    return (
-        setup,
-        Split(rows, labels),
-        about | {"label_noise": 0.0, "labels": None, "content_fingerprint": _fingerprint(examples, rows)},
+    setup = Setup(
+        learner=learner, style="own", recipe=recipe, task=Task(torch.empty(0), classes or 2, 0), device=device
     )
-
-
-def _fingerprint(examples: Examples, rows: Sequence[int] | Tensor) -> str:
-    content = hashlib.sha256()
-
-    def absorb(tensor: Tensor) -> Tensor:
-        content.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy().data)
-        return tensor
-
-    with Reader.borrowed_randomness(0):
-        for part in torch.as_tensor(rows).split(CHUNK):
-            batches.mapped(absorb, examples.batch(part, seeds.CPU))
-    return content.hexdigest()[:20]
+    about = {"name": type(dataset).__name__, "examples": len(dataset), "classes": classes}
+    return setup, source, about | {"label_noise": 0.0, "labels": None}

@@ -1,40 +1,38 @@
-"""Stage one: learn a policy from episodes on a subset, check it, and save it."""
+"""Stage one learns a policy from episodes on a subset, checks it, and saves it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from ndf import checkpoints, files
+from ndf import checkpoints, files, seeds
 from ndf.data.dataset import Data
 from ndf.data.loading import as_data
-from ndf.errors import NdfError, choose, require_positive
+from ndf.devices import find_device
+from ndf.errors import Diverged, NdfError
+from ndf.policy.file import save_policy
+from ndf.policy.policy import MODES, Policy
 from ndf.progress import SILENT, Progress
-from ndf.ranks import joined, restarted, use_own_gpu
+from ndf.ranks import joined, restarted
 from ndf.report.page import is_page
 from ndf.report.pages import policy_report, write_policy_report
-from ndf.search import es
-from ndf.search.algorithms import ALGORITHMS
-from ndf.search.arena import Arena
-from ndf.search.episodes import Rules, train_size
-from ndf.search.journal import Journal, journal_folder
-from ndf.search.learning import learn
-from ndf.search.own_model import OwnModel, dressed
-from ndf.search.problem import Problem, built_in, sample_run
+from ndf.search import own_model
+from ndf.search.config import SearchConfig
+from ndf.search.jobs import Jobs
+from ndf.search.learning import Search
 from ndf.search.rewards import REWARDS
-from ndf.search.start import find_start
-from ndf.selection.batches import Forward
-from ndf.selection.policy import FLOORS, MODES, Policy
-from ndf.selection.policy_file import is_policy, load_policy, save_policy
+from ndf.selectors.methods import Method, is_policy, load_policy
 from ndf.training import tensorboard
-from ndf.training.devices import find_device
+from ndf.training.runs import Run, renumber
+from ndf.training.setup import RunConfig, Setup, make_setup
+from ndf.training.sources import TensorSource
 from ndf.training.workers import Workers, worker_count
 
 MIN_SUBSET = 32
-WARM_EPISODES = 48
-MOST_AT_ONCE = 2 * es.PAIRS  # workers, or episodes in a cohort
+MAX_WORKERS = 8
 
 
 def train_policy(
@@ -42,183 +40,152 @@ def train_policy(
     dataset: Any = None,
     *,
     out: str | Path | None = None,
-    mode: str = "filter",
-    algorithm: str = "es",
-    signal: str = "remembered",
-    start: str | Path | Policy | None = None,
-    episodes: int | None = None,
-    subset: int | None = None,
-    discount: float = 0.99,
-    reward: str | None = None,
-    target: float | None = None,
-    checks: int | None = None,
-    proxy: bool = True,
-    learner: str | None = None,
-    recipe: str = "tuned",
-    epochs: float | None = None,
-    lr: float | None = None,
-    batch_size: int | None = None,
-    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = None,
-    loss: Callable[[Any, Any], Tensor] | None = None,
-    metric: Callable[[Any, Any], Any] | None = None,
-    collate_fn: Callable[[list[Any]], Any] | None = None,
-    forward: Forward | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    workers: int | None = None,
-    together: int | None = None,
     distributed: bool = False,
     resume: bool = False,
     overwrite: bool = False,
     log_to_tensorboard: bool = False,
     progress: Progress = SILENT,
+    **options: Any,
 ) -> Policy:
-    """Return the learned policy, or else its start or keep-everything; `policy.about` says which.
+    """Return the learned policy, or else its start or keep-everything. `policy.about` says which.
 
-    Call it as `train_policy(data)` for one of our learners, or as `train_policy(make_model, dataset)`
-    for your own. The learner's options describe the stage-two run that the policy is for.
+    Call it as `train_policy(data)` for one of our learners, or as `train_policy(make_model, dataset)` for
+    your own. The other keywords are the fields of `SearchConfig`, of `RunConfig` (which describes the run
+    that the policy is for), and for your own model of `OwnModel`.
     """
-    reward = reward or choose(ALGORITHMS, algorithm, "algorithm").reward
-    require_positive(episodes=episodes, subset=subset, checks=checks, together=together)
-    _check_search(mode, algorithm, signal, reward, episodes, discount, target)
+    own = own_model.OwnModel(**_taken(options, own_model.OwnModel))
+    config, run = SearchConfig(**_taken(options, SearchConfig)), RunConfig(**options)
     if resume and out is None:
         raise NdfError("resume needs the policy's path as out")
-    if distributed:
-        use_own_gpu(find_device(device))
 
-    own: dict[str, Any] = {
-        "optimizer": optimizer,
-        "loss": loss,
-        "metric": metric,
-        "collate_fn": collate_fn,
-        "forward": forward,
-    }
-    if callable(data):
-        if dataset is None or learner or recipe != "tuned":
+    with joined(find_device(run.device), distributed) as ranks:
+        loaded = rows = None
+        measure = "balanced accuracy" if REWARDS[str(config.reward)].balanced else "accuracy"
+        if callable(data):
+            setup, examples, about = own_model.prepare(data, dataset, own, run, config.subset, config.seed)
+            if examples.own.metric or examples.own.loss:
+                if measure != "accuracy":
+                    raise NdfError(
+                        "the balanced reward replaces plain accuracy; "
+                        "with your own loss or metric, balance the metric"
+                    )
+                measure = "metric"
+            search, fingerprint = Search(config, setup, examples, measure), examples.fingerprint()
+        elif dataset is not None or own != own_model.OwnModel():
+            names = ", ".join(field.name for field in fields(own))
             raise NdfError(
-                "with a function that makes a model, pass a data set next, and no learner or recipe"
+                f"a data set, {names} go with a function that makes your model, as the first argument"
             )
-        model = OwnModel(make_model=data, dataset=dataset, **own)
-        problem = Problem(*dressed(model, subset, epochs, lr, batch_size, seed, device))
-    elif dataset is not None or any(value is not None for value in own.values()):
-        raise NdfError(
-            f"a data set, {', '.join(own)} go with a function that makes your model, as the first argument"
+        else:
+            loaded = as_data(data)
+            setup, rows = _built_in(loaded, run, config)
+            about, subset = loaded.describe(), loaded.train.take(rows)
+            search, fingerprint = Search(config, setup, TensorSource(subset), measure), subset.fingerprint()
+        if len(search.subset) < MIN_SUBSET:
+            raise NdfError(
+                f"stage one needs a subset of at least {MIN_SUBSET} examples, not {len(search.subset)}"
+            )
+        settings, start = (
+            {"data": about, "data_fingerprint": fingerprint, **_settings(search)},
+            search.start(),
         )
-    else:
-        options: dict[str, Any] = {
-            "learner": learner,
-            "recipe": recipe,
-            "lr": lr,
-            "batch_size": batch_size,
-            "device": device,
-        }
-        problem = built_in(as_data(data), subset, seed, epochs, options)
-    real, size = problem.real, len(problem.sample)
-    if size < MIN_SUBSET:
-        raise NdfError(f"stage one needs a subset of at least {MIN_SUBSET} examples, not {size}")
-    if ALGORITHMS[algorithm].needs_logits and real.learner.gives_losses:
-        raise NdfError(f"{algorithm}'s reward is a cross-entropy gradient; with your own loss, use es")
-    if REWARDS[reward].balanced and real.learner.metric:
-        raise NdfError(
-            "the balanced reward replaces plain accuracy; with your own loss or metric, balance the metric"
-        )
-    setup = real.proxy(train_size(size)) if proxy and real.learner.proxy else real
-    rules = Rules(setup=setup, reward=reward, checks=checks or REWARDS[reward].checks, discount=discount)
-    begun = find_start(start, real, algorithm)
-    if out is not None:
-        read = [*(problem.data.paths if problem.data else ()), begun and begun.source]
-        files.refuse_inputs([Path(out), policy_report(Path(out))], read)
-    settings = {
-        "data": problem.about,
-        "data_fingerprint": problem.sample.fingerprint(),
-        "reads": real.learner.reads,
-        **real.describe(),
-        "mode": mode,
-        "signal": signal,
-        "algorithm": algorithm,
-        "start": begun and begun.name,
-        "start_fingerprint": begun and begun.identity(),
-        "episode_learner": setup.learner.name,
-        "episodes_asked": episodes or (WARM_EPISODES if begun else real.learner.episodes),
-        "subset": size,
-        "reward": reward,
-        "target_asked": target,
-        "checks": rules.checks,
-        "discount": discount,
-        "seed": seed,
-        "device": real.device.type,
-    }
+        if out is not None:
+            read = [*(loaded.paths if loaded else ()), start.source if start else None]
+            files.refuse_inputs([Path(out), policy_report(Path(out))], read)
 
-    with joined(real.device, distributed) as ranks:
-        settings["together"] = together or (
-            1 if real.device.type == "cpu" else -(-MOST_AT_ONCE // ranks.count)
-        )
         path = Path(out) if out is not None and ranks.first else None
+        checkpoint = checkpoints.Checkpoint(
+            path and Path(f"{path}.checkpoint.ndf"), settings, f"the search for {out}"
+        )
+        resume = resume or (distributed and restarted())
         with files.claim(path and path.parent, f".{path and path.name}{files.LOCK}"):
-            journal, resume = Journal(path and journal_folder(path)), resume or (distributed and restarted())
-            finished, journal.kept = ranks.ask_first(
-                lambda: (_open(path, journal, settings, resume, overwrite), journal.kept)
-            )
-            if finished:
+            earlier = ranks.ask_first(lambda: _earlier_work(path, checkpoint, resume, overwrite))
+            if isinstance(earlier, Policy):
                 progress.say(f"The search for {out} has already finished.")
-                return finished
+                return earlier
             progress.say(
-                f"Learning {MODES[mode]} for {problem.about['name']} by {algorithm}: "
-                f"{settings['episodes_asked']} episodes of {setup.learner.name} on {size:,} examples"
-                + (f", continuing after {sum(map(len, journal.kept.values()))}." if journal.kept else ".")
+                f"Learning {MODES[settings['mode']]} for {about['name']} by {config.algorithm}: "
+                f"{settings['episodes_asked']:,} episodes of {settings['episode_learner']} "
+                f"on {len(search.subset):,} examples{', continuing' if earlier else ''}."
             )
-            count = worker_count(workers or (1 if ranks.count > 1 else None), real.device, MOST_AT_ONCE)
+            count = worker_count(
+                config.workers or (1 if ranks.count > 1 else None), setup.device, MAX_WORKERS
+            )
             with (
                 tensorboard.scalars(
                     Path(f"{path}.tensorboard") if path and log_to_tensorboard else None
                 ) as log,
-                Workers(count, problem.sample.to(real.device)) as pool,
+                Workers(count, search.episodes()) as pool,
+                checkpoint.discarded_on(Diverged),
             ):
-                arena = Arena(pool, rules, together=settings["together"], journal=journal, ranks=ranks)
-                policy = learn(arena, real, begun.learned if begun else None, settings, progress)
+                policy = search.run(Jobs(pool, ranks, checkpoint, earlier, progress), settings)
                 for number, value in enumerate(policy.about["returns"]):
                     log("return", value, number)
             if path:
                 save_policy(policy, path)
-                write_policy_report(path, problem.data, policy, sample_run(setup, problem, policy, seed))
-                journal.discard()
+                write_policy_report(path, loaded, policy, _sample_selection(search, loaded, rows, policy))
+                checkpoint.discard()
     return policy
 
 
-def _check_search(
-    mode: str,
-    algorithm: str,
-    signal: str,
-    reward: str,
-    episodes: int | None,
-    discount: float,
-    target: float | None,
-) -> None:
-    scoring, chosen = choose(REWARDS, reward, "reward"), choose(ALGORITHMS, algorithm, "algorithm")
-    choose(FLOORS, signal, "signal")
-    choose(MODES, mode, "mode")
-    if mode != "filter" and chosen.cannot_order:
-        raise NdfError(
-            f"{algorithm} cannot learn --mode {mode}: {chosen.cannot_order}; use es, actor-critic or ppo"
-        )
-    if episodes == 1:
-        raise NdfError("--episodes must be at least 2")
-    if not 0 <= discount <= 1:
-        raise NdfError(f"--discount must be from 0 to 1, not {discount}")
-    if target is not None and not (scoring.needs_target and 0 < target <= 1):
-        raise NdfError("--target is a dev accuracy from 0 to 1, and goes with --reward speed")
+def _taken(options: dict[str, Any], config: type) -> dict[str, Any]:
+    """Remove and return the options that are fields of this dataclass."""
+    return {field.name: options.pop(field.name) for field in fields(config) if field.name in options}
 
 
-def _open(
-    path: Path | None, journal: Journal, settings: dict[str, Any], resume: bool, overwrite: bool
-) -> Policy | None:
-    """The finished policy, if `resume` finds one; otherwise the journal is made ready."""
-    if path and not (resume and journal.interrupted):
-        if resume and not overwrite and path.is_file():
-            finished = load_policy(path)
-            checkpoints.require_same(finished.about, settings, f"the search for {path}")
-            return finished
-        files.refuse_existing(path, overwrite, is_policy)
-        files.refuse_existing(policy_report(path), overwrite, is_page)
-    journal.open(settings, resume, overwrite)
-    return None
+def _built_in(data: Data, run: RunConfig, config: SearchConfig) -> tuple[Setup, Tensor]:
+    """Return the setup of one of our learners, and the rows of the subset."""
+    setup = make_setup(data, run)
+    setup = setup.changed(epochs=run.epochs or min(setup.recipe.epochs, setup.learner.episode_epochs))
+    size = min(config.subset or setup.learner.subset, len(data.train))
+    return setup, data.train.cut(size, seeds.derive(config.seed, "subset"))[0]
+
+
+def _settings(search: Search) -> dict[str, Any]:
+    """Return everything about the search that a resumed one must share."""
+    config, setup, start, plan = search.config, search.setup, search.start(), search.plan()
+    return {
+        "reads": setup.learner.reads,
+        **setup.describe(),
+        **{
+            name: getattr(config, name)
+            for name in ("mode", "signal", "algorithm", "reward", "checks", "discount", "seed")
+        },
+        "start": start and start.name,
+        "start_fingerprint": start and start.identity(),
+        "episode_learner": "a proxy" if search.uses_proxy else setup.learner.name,
+        "episodes_asked": plan.episodes,
+        "together": plan.group_size,
+        "subset": len(search.subset),
+        "target_asked": config.target,
+        "device": setup.device.type,
+    }
+
+
+def _earlier_work(
+    path: Path | None, checkpoint: checkpoints.Checkpoint, resume: bool, overwrite: bool
+) -> Any:
+    """Return the state of an interrupted search to continue, a finished policy, or None for a new start."""
+    saved = checkpoint.load(resume, overwrite)
+    if path and not saved and resume and not overwrite and path.is_file():
+        finished = load_policy(path)
+        checkpoint.require_same(finished.about)
+        return finished
+    if path:
+        files.refuse_existing(path, overwrite or bool(saved), is_policy)
+        files.refuse_existing(policy_report(path), overwrite or bool(saved), is_page)
+    return saved
+
+
+def _sample_selection(
+    search: Search, data: Data | None, rows: Tensor | None, policy: Policy
+) -> dict[str, Any] | None:
+    """Record what the policy keeps in one more run on the subset, for the report."""
+    if policy.keeps_everything or data is None or rows is None:
+        return None
+    setup = search.setup.reference(len(rows), search.setup.style) if search.uses_proxy else search.setup
+    run = Run(setup, data.train.take(rows), Method("the policy", policy), search.config.seed)
+    with suppress(Diverged):
+        run.training.run_to(run.training.steps)
+    selection = run.selection()
+    return selection and renumber(selection, rows)

@@ -1,76 +1,84 @@
-"""The last step of stage one: do the search's candidates really beat what the user had without it?"""
+"""Stage one's final trial asks whether a candidate beats what the user had, on the real learner."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from ndf import seeds
-from ndf.search.arena import Arena
-from ndf.search.episodes import Episode, Trial
-from ndf.search.rewards import REWARDS
-from ndf.selection.policy import Policy
+from ndf.policy.policy import Policy
+from ndf.search.episodes import RealEpisodes, Rules
+from ndf.search.jobs import Jobs
+from ndf.selectors.methods import Method
 from ndf.stats import mean_and_margin
 
-CONFIDENCE = 0.9  # two-sided: 95% for each of two candidates, so at least 90% for the better one
+CONFIDENCE = 0.9  # This is two-sided, so each of two candidates must pass a one-sided test at 95%.
+
+Curve = Sequence[Sequence[float]]  # The examples trained, seconds and dev accuracy at each check.
 
 
-def _gain(episode: Episode, other: Episode) -> float:
-    # A user's metric may be negative, so a diverged episode's zero is not always a loss.
-    if episode.diverged or other.diverged:
-        return abs(episode.value) - abs(other.value)
-    return episode.value - other.value
+def _curve(shared: dict[str, RealEpisodes], job: tuple[Rules, Policy | None, int, bool]) -> Curve:
+    rules, policy, seed, weighted = job
+    return replace(shared["trial"], rules=rules).curve(Method("", policy), seed, weighted)
 
 
-def try_candidates(
-    arena: Arena,
-    candidates: Sequence[Policy],
-    pairs: int,
-    seed: int,
-    start: Policy | None = None,
-    proven: bool = True,
-) -> tuple[Policy | None, dict[str, Any]]:
-    """What to save (None keeps everything), judged on seeds that the search never saw, and the figures.
+def play_trial(
+    jobs: Jobs, rules: Rules, policies: Sequence[Policy | None], pairs: int, seed: int, weighted: bool
+) -> list[list[Curve]]:
+    """Train under each policy on the same seeds, which the search never used. None keeps everything."""
+    asked = [
+        (rules, policy, seeds.derive(seed, "trial", n), weighted) for policy in policies for n in range(pairs)
+    ]
+    curves = jobs.run(_curve, asked, lambda done: jobs.progress.update("Final trial", done, len(asked)))
+    return [curves[first : first + pairs] for first in range(0, len(curves), pairs)]
 
-    A candidate must clearly beat the incumbent. That is the policy that the search started from if it is
-    clearly better than keep-everything or, being `proven` elsewhere, not clearly worse.
+
+def judge(
+    arms: Sequence[Sequence[Curve]], rules: Rules, has_start: bool, proven: bool
+) -> tuple[int, dict[str, Any]]:
+    """Return the number of the arm to save, and the trial's figures.
+
+    The arms are keep-everything, the candidates, and last any starting policy. A candidate must clearly beat
+    the incumbent. That is the start if it is clearly better than keep-everything or, being `proven` on other
+    data, not clearly worse.
     """
-    policies = [None, *candidates, *([start] if start else [])]
-    trial_seeds = [seeds.derive(seed, "trial", pair) for pair in range(pairs)]
-    played = arena.play([Trial(policy, each) for policy in policies for each in trial_seeds])
-    arms = [played[first : first + pairs] for first in range(0, len(played), pairs)]
+    values = [[rules.returns([point[2] for point in curve])[0] for curve in arm] for arm in arms]
     # A control that diverged says nothing about which data to keep.
-    usable = [pair for pair in range(pairs) if not arms[0][pair].diverged] or [0]
+    usable = [pair for pair, value in enumerate(values[0]) if math.isfinite(value)] or [0]
 
-    def lead(arm: int, other: int) -> tuple[float, float]:
-        return mean_and_margin([_gain(arms[arm][i], arms[other][i]) for i in usable], CONFIDENCE)
+    def gain(ours: float, theirs: float) -> float:
+        if math.isfinite(ours - theirs):
+            return ours - theirs
+        # A user's metric may be negative, so a divergence counts as losing the other's whole return.
+        return abs(ours) if math.isfinite(ours) else -abs(theirs) if math.isfinite(theirs) else 0.0
 
-    def least_lead(arm: int, other: int) -> float:
-        gain, margin = lead(arm, other)
-        return gain - margin
+    def gap(arm: int, other: int) -> tuple[float, float]:
+        return mean_and_margin([gain(values[arm][n], values[other][n]) for n in usable], CONFIDENCE)
 
-    stands = start and (least_lead(0, -1) <= 0 if proven else least_lead(-1, 0) > 0)
+    def least_gap(arm: int, other: int) -> float:
+        mean, margin = gap(arm, other)
+        return mean - margin
+
+    def finished(arm: int) -> list[Curve]:
+        return [arms[arm][n] for n in usable if math.isfinite(values[arm][n])]
+
+    stands = has_start and (least_gap(0, -1) <= 0 if proven else least_gap(-1, 0) > 0)
     incumbent = len(arms) - 1 if stands else 0
-    best = max(range(1, len(candidates) + 1), key=lambda arm: least_lead(arm, incumbent))
-    saved = best if least_lead(best, incumbent) > 0 else incumbent
-    shown, rules = saved or best, arena.rules
-    gain, margin = lead(shown, 0)
-    accuracy = "balanced accuracy" if REWARDS[rules.reward].balanced else "accuracy"
-    figures = {
+    best = max(range(1, len(arms) - has_start), key=lambda arm: least_gap(arm, incumbent))
+    saved = best if least_gap(best, incumbent) > 0 else incumbent
+    shown = saved or best
+    mean, margin = gap(shown, 0)
+    return saved, {
         "saved": "the search's" if saved == best else "the start" if saved else "keep-everything",
-        "beats_uniform": bool(saved) and gain > margin,
-        "learner": rules.setup.learner.name,
-        "measure": "metric" if rules.setup.learner.metric else accuracy,
+        "beats_uniform": bool(saved) and mean > margin,
         "pairs": len(usable),
-        "return_gain": gain,
+        "return_gain": mean,
         "return_margin": margin if len(usable) > 1 else None,
-        "dev_accuracy": fmean(arms[shown][i].accuracies[-1] for i in usable),
-        "uniform_dev_accuracy": fmean(arms[0][i].accuracies[-1] for i in usable),
-        "curves": {
-            name: [arm[i].curve for i in usable if not arm[i].diverged]
-            for name, arm in (("uniform", arms[0]), ("best candidate", arms[shown]))
-        },
+        "dev_accuracy": fmean([curve[-1][2] for curve in finished(shown)] or [0]),
+        "uniform_dev_accuracy": fmean([curve[-1][2] for curve in finished(0)] or [0]),
+        "curves": {"uniform": finished(0), "best candidate": finished(shown)},
     }
-    return policies[saved], figures
 
 
 def finding(trial: dict[str, Any], start: str | None) -> str:

@@ -10,7 +10,7 @@ from ndf.data.decoding import encode, labels_of
 from ndf.data.reading.new_inputs import read_inputs
 from ndf.data.reading.rows import Layout
 from ndf.data.tables.classes import UNLABELLED
-from ndf.training.devices import find_device
+from ndf.devices import find_device
 from ndf.training.run_folder import load_run
 from ndf.training.scoring import logits_of
 

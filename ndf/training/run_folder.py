@@ -17,18 +17,18 @@ from ndf.data.encoding.encoders import Encoder, encoder_from_json, encoder_to_js
 from ndf.errors import NdfError, first_line
 from ndf.learners.custom import find_learner, runs_users_code
 from ndf.learners.learner import Task
+from ndf.policy.file import save_policy
+from ndf.policy.policy import Policy
 from ndf.report.pages import REPORT
-from ndf.selection.methods import Method
-from ndf.selection.policy import Policy
-from ndf.selection.policy_file import is_policy, load_policy, save_policy
-from ndf.selection.stateful import load_weights
+from ndf.selectors.methods import Method, is_policy, load_policy
+from ndf.stateful import load_weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL, POLICY = "model.safetensors", "policy.safetensors"
 SETTINGS, PREPROCESSING, METRICS = "settings.json", "preprocessing.json", "metrics.jsonl"
 SELECTION, SAMPLER, EXAMPLES = "selection.json", "sampler.json", "examples.csv"
-RESULT = "result.json"  # written last: a folder that has it is whole
-CHECKPOINT = "checkpoint.ndf"  # only while the run is unfinished
+RESULT = "result.json"  # This is written last, so a folder that has it is whole.
+CHECKPOINT = "checkpoint.ndf"  # This exists only while the run is unfinished.
 TENSORBOARD = "tensorboard"
 ALWAYS = (SETTINGS, MODEL, PREPROCESSING, METRICS, SELECTION, EXAMPLES, REPORT, RESULT)
 
@@ -39,11 +39,7 @@ def require_free(folder: Path, overwrite: bool) -> None:
     if contents and CHECKPOINT not in contents and not _saved_settings(folder):
         raise NdfError(f"{folder} is not empty and holds no run; choose another --out")
     if contents and not overwrite:
-        raise NdfError(
-            f"{folder} holds an interrupted run; pass --resume to continue it, or --overwrite"
-            if CHECKPOINT in contents
-            else f"{folder} already holds a finished run; choose another --out, or pass --overwrite"
-        )
+        raise NdfError(f"{folder} already holds a finished run; choose another --out, or pass --overwrite")
 
 
 def require_ours(folder: Path, settings: Mapping[str, Any], policy: Policy | None) -> None:
@@ -52,7 +48,7 @@ def require_ours(folder: Path, settings: Mapping[str, Any], policy: Policy | Non
     known = [earlier, settings] if (folder / CHECKPOINT).exists() else [earlier]
     written = {POLICY} if policy else set()
     if not earlier:
-        written |= set(ALWAYS)  # no run has begun to save here
+        written |= set(ALWAYS)  # No run has begun to save here.
     for name in sorted(written):
         if (folder / name).exists() and not (name == POLICY and _holds_policy_of(folder, known)):
             raise NdfError(f"ndf did not write {folder / name}; move it, or choose another --out")
@@ -65,6 +61,10 @@ def _saved_settings(folder: Path) -> Mapping[str, Any]:
         return settings if {"ndf", "format_version"} <= settings.keys() else {}
     except (OSError, ValueError, AttributeError):
         return {}
+
+
+def _is_sampler_log(path: Path) -> bool:
+    return path.is_file() and b'"policy_loss"' in path.read_bytes()
 
 
 def _holds_policy_of(folder: Path, runs: Sequence[Mapping[str, Any]]) -> bool:
@@ -86,17 +86,17 @@ def save_run(
     sampler: Sequence[Mapping[str, Any]],
     examples: str,
 ) -> None:
-    """Everything but the report and RESULT."""
+    """Write everything but the report and RESULT."""
     earlier = _saved_settings(folder)
     (folder / RESULT).unlink(missing_ok=True)
     if _holds_policy_of(folder, [earlier]):
         (folder / POLICY).unlink()
-    if "online-order" in earlier.get("policy", ""):
+    if _is_sampler_log(folder / SAMPLER):
         (folder / SAMPLER).unlink(missing_ok=True)
     # First, since it marks the files that follow as ndf's.
     files.write_json(folder / SETTINGS, {"format_version": FORMAT_VERSION, "ndf": __version__, **settings})
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-    files.write(folder / MODEL, save(weights))  # cloned, since safetensors refuses tied weights
+    files.write(folder / MODEL, save(weights))  # They are cloned, since safetensors refuses tied weights.
     files.write_json(
         folder / PREPROCESSING, {"encoder": encoder_to_json(data.encoder), "classes": data.classes}
     )
@@ -148,7 +148,7 @@ def load_run(folder: Path, learner: str | None = None) -> FinishedRun:
         raise
     except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise NdfError(f"the run folder {folder} is damaged: {first_line(error)}") from None
-    return FinishedRun(model.eval(), encoder, classes)
+    return FinishedRun((model if chosen.as_given else model.float()).eval(), encoder, classes)
 
 
 def _require_plausible(encoder: Mapping[str, Any], stored: int) -> None:

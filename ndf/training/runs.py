@@ -9,17 +9,18 @@ from torch import Tensor
 
 from ndf.data.dataset import Split
 from ndf.data.splits import stratified
+from ndf.labels import suspects
+from ndf.learners.learner import even_stops
 from ndf.ranks import ALONE, Ranks
-from ndf.report.examples import Suspects
-from ndf.selection.methods import Method
-from ndf.selection.stateful import Stateful
+from ndf.selectors.methods import Method
+from ndf.stateful import Stateful
 from ndf.training.loop import Training
 from ndf.training.scoring import accuracy_of, log_loss_of
 from ndf.training.setup import Setup
 
-CURVE_SAMPLE = 2000  # test examples read at the points before the last
+CURVE_SAMPLE = 2000  # The points before the last read only this many test examples.
 CURVE_POINTS = 10
-EXTREMES = 12  # most kept and most dropped examples to list
+EXTREMES = 12  # This many of the most kept and most dropped examples are listed.
 
 Point = dict[str, Any]
 
@@ -39,7 +40,9 @@ class Run(Stateful):
     ) -> None:
         self.screen, dev = method.screen, None
         self.rows = self.screen.keep.nonzero()[:, 0] if self.screen else torch.arange(len(train))
-        if count := method.dev_size(len(self.rows)):  # what it reads must come from training data
+        if count := method.needs.dev_size(
+            len(self.rows)
+        ):  # What a selector reads must come from training data.
             held, rest = stratified(train.labels.cpu()[self.rows], count, seed)
             dev, self.rows = train.take(self.rows[held]), self.rows[rest]
         self.training = Training(
@@ -49,15 +52,15 @@ class Run(Stateful):
             seed=seed,
             epoch=epoch or len(train),
             dev=dev,
-            keep_ledger=True,
+            keep_statistics=True,
             find_suspects=find_suspects,
             ranks=ranks,
         )
         if self.screen:
             self.training.seconds += self.screen.seconds
-            self.training.scored += len(train)
+            self.training.probe.scored += len(train)
         self.points: list[Point] = []
-        self.predictions = torch.empty(0)  # at the last point
+        self.predictions = torch.empty(0)  # These are from the last point.
 
     def curve(
         self,
@@ -71,10 +74,10 @@ class Run(Stateful):
         sample = test.sample(CURVE_SAMPLE, seed=0)
         # A sample more than three standard errors short of the target saves reading the rest.
         near = math.inf if target is None else target - 3 * math.sqrt(target * (1 - target) / len(sample))
-        for stop in training.stops(points)[len(self.points) :]:
+        for stop in even_stops(training.steps, points)[len(self.points) :]:
             training.run_to(stop, tick)
             for read in (test,) if stop == training.steps else (sample, test):
-                logits = training.finite_logits(read)
+                logits = training.logits(read)
                 self.predictions = logits.argmax(1)
                 if (accuracy := accuracy_of(self.predictions, read.labels)) < near:
                     break
@@ -82,7 +85,7 @@ class Run(Stateful):
                 {
                     "step": stop,
                     "examples_trained": training.trained,
-                    "examples_scored": training.scored,
+                    "examples_scored": training.probe.scored,
                     "train_seconds": training.seconds,
                     "train_loss": training.loss_sum
                     / (stop - (self.points[-1]["step"] if self.points else 0)),
@@ -97,40 +100,28 @@ class Run(Stateful):
                 return
 
     def selection(self) -> dict[str, Any] | None:
-        """What was kept and dropped, by the rows of the training split. None if nothing can be dropped."""
-        training = self.training
-        if training.selector.ledger is None:
+        """Summarise what was kept and dropped, by row of the training split, if anything can be dropped."""
+        training, statistics = self.training, self.training.driver.selector.statistics
+        if statistics is None:
             return None
-        summary = training.selector.ledger.summary(
-            training.data.labels, training.setup.task.classes, EXTREMES
+        return renumber(
+            statistics.summary(training.data.labels, training.setup.task.classes, EXTREMES), self.rows
         )
-        return renumber(summary, self.rows)
 
-    def suspects(self, size: int) -> Suspects:
-        """By the `size` rows of the training split. A row that was screened out has the screen's opinion."""
-        found, screen = self.training.suspicion, self.screen
-        assert found
-        times, scores, rivals = torch.zeros(size), torch.full((size,), math.nan), torch.zeros(size)
-        if screen:
-            scores, rivals = screen.doubt.masked_fill(screen.keep, math.nan), screen.rival
-
-        def spread(values: Tensor, others: Tensor) -> Tensor:
-            return others.to("cpu", values.dtype).index_copy(0, self.rows, values.cpu())
-
-        return Suspects(
-            spread(found.times, times), spread(found.scores(), scores), spread(found.rival, rivals)
-        )
+    def suspects(self, size: int) -> suspects.Suspects:
+        assert self.training.driver.table is not None
+        return suspects.find_suspects(self.training.driver.table, self.rows, size, self.screen)
 
 
 def renumber(selection: dict[str, Any], rows: Tensor) -> dict[str, Any]:
-    """From places in a subset to the `rows` that the subset was taken from."""
+    """Turn places in a subset into the `rows` that the subset was taken from."""
     for example in selection["most_kept"] + selection["most_dropped"]:
         example["row"] = int(rows[example["row"]])
     return selection
 
 
 def drop_rates(selection: dict[str, Any] | None) -> tuple[float, ...]:
-    """A run's drop rate in each pass, for RandDrop to copy."""
+    """Give a run's drop rate in each pass, for RandDrop to copy."""
     return (
         tuple(1 - kept / offered for offered, kept in selection["by_pass"] if offered)
         if selection

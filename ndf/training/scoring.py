@@ -3,20 +3,22 @@
 import torch
 from torch import Tensor, nn
 
-from ndf.selection.evaluating import evaluating
+from ndf.evaluating import evaluating
 
-CHUNK = {"cpu": 256}  # stays in cache; accelerators want more
-DEFAULT_CHUNK = 2048
+CPU_CHUNK, ACCELERATOR_CHUNK = 256, 2048  # The smaller one stays in a CPU's cache.
 
 
-def logits_of(model: nn.Module, inputs: Tensor, bfloat16: bool = False) -> Tensor:
-    kind = inputs.device.type
-    with evaluating(model), torch.autocast(kind, torch.bfloat16, enabled=bfloat16):
-        return torch.cat([model(part) for part in inputs.split(CHUNK.get(kind, DEFAULT_CHUNK))]).float()
+def chunks(rows: Tensor) -> tuple[Tensor, ...]:
+    return rows.split(CPU_CHUNK if rows.is_cpu else ACCELERATOR_CHUNK)
+
+
+def logits_of(model: nn.Module, inputs: Tensor) -> Tensor:
+    with evaluating(model):
+        return torch.cat([model(part) for part in chunks(inputs)]).float()
 
 
 def by_class(predictions: Tensor, labels: Tensor) -> dict[int, tuple[int, int]]:
-    """The right answers and the examples of each class that is present."""
+    """Count the right answers and the examples of each class that is present."""
     classes, places, counts = labels.unique(return_inverse=True, return_counts=True)
     right = places[predictions == labels].bincount(minlength=len(classes))
     return dict(zip(classes.tolist(), zip(right.tolist(), counts.tolist(), strict=True), strict=True))

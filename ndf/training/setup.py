@@ -3,62 +3,106 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
+from torch import nn
 
 from ndf.data.dataset import Data
+from ndf.devices import bfloat16_pays, find_device
 from ndf.errors import NdfError, choose, require_positive
 from ndf.learners.custom import find_learner
-from ndf.learners.learner import Learner, Recipe, Task
-from ndf.training.devices import find_device
+from ndf.learners.learner import Learner, Proxy, Recipe, Task
 
-MIN_BATCHES = 32  # a pass over small data is cut into at least this many
-MIN_STEPS = 400  # and its default budget is at least this long
+MIN_BATCHES = 32  # A pass over small data is cut into at least this many batches.
+MIN_STEPS = 400  # The default budget is at least this long.
+PROXY_STEPS = 200  # A proxy's batch size aims for this many steps.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """These are the keywords that describe a training run. None asks for the learner's default."""
+
+    learner: str | None = None
+    recipe: str = "tuned"
+    epochs: float | None = None
+    lr: float | None = None
+    batch_size: int | None = None
+    decay: bool = False
+    device: str = "auto"
+    compile: bool = False
+
+    def __post_init__(self) -> None:
+        require_positive(epochs=self.epochs, lr=self.lr, batch_size=self.batch_size)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     learner: Learner
-    style: str  # "tuned" or "paper"
+    style: str  # This names the recipe: "tuned", "paper" or "own".
     recipe: Recipe
     task: Task
     device: torch.device
     compile: bool = False
 
+    def build_model(self, seed: int) -> nn.Module:
+        model = self.learner.build(self.task, seed).to(self.device)
+        if self.learner.as_given:
+            return model
+        layout = torch.channels_last if self.task.sample.ndim == 4 else torch.preserve_format
+        return model.to(torch.float32, memory_format=layout)  # type: ignore[call-overload]
+
     def make_optimizer(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
         return (self.learner.optimizer or self.recipe.make_optimizer)(parameters)
 
-    def steps(self, size: int) -> int:
-        return max(1, math.floor(self.recipe.epochs * size / self.recipe.batch_size + 1e-9))
+    @cached_property
+    def bfloat16(self) -> bool:
+        pays = bfloat16_pays(self.device, self.recipe.batch_size, self.learner.bfloat16_from)
+        return pays and not self.learner.as_given
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 
     def changed(self, **recipe: Any) -> "Setup":
         given = {name: value for name, value in recipe.items() if value is not None}
         return replace(self, recipe=replace(self.recipe, **given))
 
     def reference(self, size: int, style: str = "tuned") -> "Setup":
-        """The cheaper stand-in with its own recipe, for as many epochs over `size` examples."""
-        learner = self.learner.proxy or self.learner
+        """Return the learner's cheaper relative, set up for as many epochs over `size` examples."""
+        learner = self.learner.small or self.learner
         recipe = replace(_fitted(learner, style, self.task, size), epochs=self.recipe.epochs)
         return replace(self, learner=learner, style=style, recipe=recipe, compile=False)
 
-    def proxy(self, size: int) -> "Setup":
-        """The stand-in for episodes: its rate moves in proportion when the user moves this learner's."""
-        stand_in = self.reference(size, self.style)
+    def proxy(self, size: int) -> Proxy:
+        """Fit the learner's proxy to `size` examples. Its rate moves in proportion with the learner's."""
+        proxy, epochs = self.learner.proxy, self.recipe.epochs
+        assert proxy is not None
+        recipe = proxy.recipe
+        if self.recipe.warmup is None:  # The paper's recipes have a fixed rate, and one that is low.
+            recipe = replace(recipe, warmup=None, lr=recipe.lr / 16)
         usual = _fitted(self.learner, self.style, self.task, size).lr
-        return stand_in.changed(lr=stand_in.recipe.lr * (self.recipe.lr / usual))
+        batch = min(128, max(16, _power_of_two(size * epochs / PROXY_STEPS)), max(2, size // 8))
+        return replace(
+            proxy,
+            recipe=replace(recipe, epochs=epochs, batch_size=batch, lr=recipe.lr * self.recipe.lr / usual),
+        )
 
     def describe(self) -> dict[str, Any]:
         return {"learner": self.learner.name, "recipe": self.style, **asdict(self.recipe)}
 
 
+def _power_of_two(limit: float) -> int:
+    return 1 << max(int(limit), 1).bit_length() - 1
+
+
 def _fitted(learner: Learner, style: str, task: Task, size: int) -> Recipe:
     recipe = choose({"tuned": learner.tuned, "paper": learner.paper}, style, "recipe")
     if style == "tuned":
-        batch = min(recipe.batch_size, max(8, 1 << max(size // MIN_BATCHES, 1).bit_length() - 1))
+        batch = min(recipe.batch_size, max(8, _power_of_two(size / MIN_BATCHES)))
         epochs = max(recipe.epochs, math.ceil(MIN_STEPS * batch / size))
         recipe = replace(recipe, batch_size=batch, epochs=epochs)
-    if learner.foreign:  # it may have no pooling to shrug off a shift that is large for the image
+    if learner.foreign:  # It may have no pooling, and then a shift that is large for the image does harm.
         recipe = replace(recipe, shift=min(recipe.shift, task.sample.shape[1] // 16))
     # Grey images are mostly writing, which a mirror would change.
     return replace(recipe, flip=recipe.flip and task.sample.shape[-1] == 3)
@@ -74,30 +118,22 @@ def default_learner(data: Data, device: torch.device) -> str:
     return "convnet" if device.type == "cpu" else "resnet18"
 
 
-def make_setup(
-    data: Data,
-    *,
-    learner: str | None = None,
-    recipe: str = "tuned",
-    epochs: float | None = None,
-    lr: float | None = None,
-    batch_size: int | None = None,
-    decay: bool = False,
-    device: str = "auto",
-    compile: bool = False,
-) -> Setup:
-    require_positive(epochs=epochs, lr=lr, batch_size=batch_size)
-    place = find_device(device)
-    chosen = find_learner(learner or default_learner(data, place), data.encoder.kind)
-    if chosen.reads != data.encoder.kind:
-        raise NdfError(f"{chosen.name} reads {chosen.reads}s, but {data.name} holds {data.encoder.kind}s")
-    if batch_size == 1:
-        raise NdfError("--batch-size must be at least 2: batch norm and ranks within a batch need company")
-    if batch_size and batch_size > len(data.train):
-        raise NdfError(f"--batch-size {batch_size} is more than the {len(data.train):,} training examples")
+def make_setup(data: Data, run: RunConfig) -> Setup:
+    device = find_device(run.device)
+    learner = find_learner(run.learner or default_learner(data, device), data.encoder.kind)
+    if learner.reads != data.encoder.kind:
+        raise NdfError(f"{learner.name} reads {learner.reads}s, but {data.name} holds {data.encoder.kind}s")
+    if run.batch_size == 1:
+        raise NdfError("--batch-size must be at least 2, since batch norm needs more than one example")
+    if run.batch_size and run.batch_size > len(data.train):
+        raise NdfError(
+            f"--batch-size {run.batch_size} is more than the {len(data.train):,} training examples"
+        )
     task = Task.of(data.train.inputs, data.encoder, len(data.classes))
-    fitted = _fitted(chosen, recipe, task, len(data.train))
-    if decay and fitted.warmup is None:
-        fitted = replace(fitted, warmup=0.0, drops=())
-    setup = Setup(learner=chosen, style=recipe, recipe=fitted, task=task, device=place, compile=compile)
-    return setup.changed(epochs=epochs, lr=lr, batch_size=batch_size)
+    recipe = _fitted(learner, run.recipe, task, len(data.train))
+    if run.decay and recipe.warmup is None:
+        recipe = replace(recipe, warmup=0.0, drops=())
+    setup = Setup(
+        learner=learner, style=run.recipe, recipe=recipe, task=task, device=device, compile=run.compile
+    )
+    return setup.changed(epochs=run.epochs, lr=run.lr, batch_size=run.batch_size)

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import loky
 import torch
 
+from ndf.devices import threads
 from ndf.errors import NdfError, require_positive
-from ndf.training.devices import threads
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

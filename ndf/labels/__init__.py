@@ -1,0 +1,1 @@
+"""Judging the training labels: screening before a run, and suspects after it."""

@@ -1,0 +1,120 @@
+"""Screening: a second opinion on each label, from embeddings that the learner had no part in.
+
+A learner shares its blind spots with the people who mislabelled its data, so its own misses cannot tell a
+wrong label from a hard example. A linear probe on a pretrained model's embeddings often can.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ndf import seeds
+from ndf.errors import NdfError, first_line
+from ndf.selectors.screened import Screen
+
+PENALTIES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)  # times the Gram matrix's mean eigenvalue
+MOST_FITTED = 20_000  # examples that the model of mistakes is fitted on
+FITTING_STEPS = 100
+MOST_CLASSES = 1000  # the matrix of mistakes is square
+CLEAN = 5.0  # log odds that a label is right, until the data says otherwise
+EVIDENCE = 3.0  # nats, or odds of 20 to 1
+MOST_DOUBT = 0.2  # a wrong label does more harm than a right one does good
+
+
+def screen(embeddings: Any, labels: Any) -> Screen:
+    """Keeps the examples whose label is very likely right, and always the better half of a class.
+
+    `embeddings` is [n, width] and `labels` holds n class numbers, as tensors, arrays or lists.
+    """
+    try:
+        points, given = (torch.as_tensor(each).detach().cpu() for each in (embeddings, labels))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise NdfError(f"screening takes embeddings and labels as numbers: {first_line(error)}") from None
+    if points.ndim != 2 or given.shape != points.shape[:1] or given.is_floating_point():
+        raise NdfError(
+            "screening takes embeddings [n, width] and n whole class numbers, "
+            f"not {list(points.shape)} and {list(given.shape)} of {given.dtype}"
+        )
+    if not points.isfinite().all():
+        raise NdfError("some embeddings are not finite")
+    classes, places, counts = given.unique(return_inverse=True, return_counts=True)
+    require_classes(len(classes))
+    chances = _true_class(_held_out_scores(points.float(), places), places)
+    others = chances.scatter(1, places[:, None], 0.0)
+    doubt = others.sum(1)
+    order = doubt.argsort(stable=True)
+    order = order[places[order].argsort(stable=True)]  # by class, the least doubted first
+    rank = order.argsort() - (counts.cumsum(0) - counts)[places]
+    rival = others.scatter_(1, places[:, None], -1.0).argmax(1)
+    return Screen(doubt, classes[rival], ~(doubt > MOST_DOUBT) | (2 * rank < counts[places]))
+
+
+def require_classes(count: int) -> None:
+    if not 2 <= count <= MOST_CLASSES:
+        raise NdfError(f"screening takes 2 to {MOST_CLASSES:,} classes, not {count:,}")
+
+
+def _held_out_scores(points: Tensor, labels: Tensor) -> Tensor:
+    """[n, classes], by ridge regression. Its closed form scores each example as if it had been left out."""
+    points = points - points.mean(0)
+    points /= points.square().mean(0).sqrt().clamp(min=1e-12)
+    targets = torch.zeros(len(labels), int(labels.max()) + 1).scatter_(1, labels[:, None], 1.0)
+    targets -= targets.mean(0)
+    strengths, axes = torch.linalg.eigh((points.T @ points).double())
+    points = points @ axes.float()
+    moments, squares = points.T @ targets, points.square()
+
+    def scores(penalty: float) -> Tensor:
+        shrink = (1 / (strengths + penalty * len(points))).float()
+        leverage = (squares @ shrink + 1 / len(points)).clamp(max=1 - 1e-4)[:, None]
+        return (points @ (shrink[:, None] * moments) - leverage * targets) / (1 - leverage)
+
+    best = min(map(scores, PENALTIES), key=lambda found: float((found - targets).square().sum()))
+    if (best * targets).sum() <= 0:  # with nothing to go on, leaving a label out only counts against it
+        return torch.zeros_like(best)
+    return best / best.std()
+
+
+def _true_class(scores: Tensor, labels: Tensor) -> Tensor:
+    """[n, classes]: the chance of each class, given the example's scores and its label.
+
+    The scores give chances of the true class, and a matrix of mistakes turns those into chances of the label.
+    Both are fitted to the labels, and believed only if they explain them better than no mistakes do.
+    """
+    with torch.inference_mode(False), torch.enable_grad():
+        (clean_cost, certain), (cost, chances) = (_fit(scores, labels, noisy) for noisy in (False, True))
+    return chances if cost + EVIDENCE < clean_cost else certain
+
+
+def _fit(scores: Tensor, labels: Tensor, noisy: bool) -> tuple[float, Tensor]:
+    """The cost in nats, prior included, and the chances."""
+    classes = scores.shape[1]
+    shared = torch.tensor([0.0, 2.0], requires_grad=True)  # log sharpness, and log odds of a right label
+    own = torch.zeros(2 + classes, classes, requires_grad=True)  # departures, under a unit normal prior
+
+    def joint(scores: Tensor, labels: Tensor) -> Tensor:
+        truth = (scores * (shared[0] + own[0]).exp() + own[1]).log_softmax(1)
+        right = torch.nn.functional.softplus(shared[1] + math.log(classes - 1))  # never below a wrong one
+        same = torch.eye(classes)
+        mistakes = (right * same + own[2:]).log_softmax(0) if noisy else same.log()
+        return truth + mistakes.index_select(0, labels)  # [label, true class]
+
+    rows = torch.randperm(len(labels), generator=seeds.generator(0, "screen"))[:MOST_FITTED]
+    sample = scores[rows], labels[rows]
+    optimizer = torch.optim.LBFGS(
+        [shared, own], max_iter=FITTING_STEPS, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def cost() -> Tensor:
+        optimizer.zero_grad()
+        prior = own.square().sum() + (shared - torch.tensor([0.0, CLEAN])).square().sum() / 4
+        total = (prior / 2 - joint(*sample).logsumexp(1).sum()) / len(rows)
+        total.backward()
+        return total.detach()
+
+    optimizer.step(cost)
+    nats = float(cost()) * len(rows)
+    with torch.no_grad():
+        return nats, joint(scores, labels).softmax(1)

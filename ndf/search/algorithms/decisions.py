@@ -1,0 +1,59 @@
+"""What the algorithms that learn from single keep-or-drop decisions have in common."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from ndf.policy.network import NetworkPolicy
+from ndf.search.episodes import Group, Record, Recorded
+from ndf.selectors.learned import Decisions
+
+
+class Play(Protocol):
+    def __call__(self, policy: NetworkPolicy, record: Record) -> Group:
+        """Play a group of episodes. The group keeps what `record` returns for each draw."""
+
+
+def whole(decisions: Decisions) -> Decisions:
+    return decisions
+
+
+def scores(policy: NetworkPolicy, decisions: Decisions) -> Tensor:
+    return policy.outputs(decisions.inputs, decisions.run_inputs)[..., 0, :]
+
+
+def keep_chances(policy: NetworkPolicy, decisions: Decisions, given: Tensor) -> Tensor:
+    """Turn the `given` scores into the chances with which the selector kept or drew each candidate."""
+    if decisions.offsets is None:
+        return given.sigmoid().clamp(policy.floor, 1 - 1e-6)
+    return (policy.sharpness * policy.log_rates(given) + decisions.offsets).sigmoid().clamp(1e-6, 1 - 1e-6)
+
+
+def log_chances(policy: NetworkPolicy, decisions: Decisions) -> Tensor:
+    """Return log π(a | s) for the actions taken, and 0 for the decisions that had no effect."""
+    keep, chances = decisions.keep.float(), keep_chances(policy, decisions, scores(policy, decisions))
+    return (1 - keep + (2 * keep - 1) * chances).log() * decisions.counts
+
+
+def centred(values: Tensor) -> Tensor:
+    """Subtract the group's mean from [runs, checks], and scale to unit size. A diverged run gets zeros."""
+    gaps = (values - values.nanmean(0)).nan_to_num(0.0)
+    return gaps / gaps.square().mean().sqrt().clamp(min=1e-9)
+
+
+def for_runs(values: Tensor, recorded: Recorded) -> Tensor:
+    """Pick the entries of [runs, checks] that belong to some decisions, shaped to multiply them."""
+    return values[recorded.runs, recorded.check, None].to(recorded.decisions.keep.device, non_blocking=True)
+
+
+def gradient(
+    policy: NetworkPolicy, group: Group, objective: Callable[[NetworkPolicy, Recorded], Tensor]
+) -> Tensor:
+    """Differentiate the sum of `objective` over a group's draws, one draw at a time to bound the memory."""
+    theta = policy.weights.detach().clone().requires_grad_()
+    for recorded in group.recorded:
+        there = theta.to(recorded.decisions.keep.device, non_blocking=True)
+        objective(policy.with_weights(there), recorded).sum().backward()
+    return torch.zeros_like(theta) if theta.grad is None else theta.grad

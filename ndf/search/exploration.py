@@ -1,0 +1,139 @@
+"""Evolution strategies in the space of a policy's outputs.
+
+A pair of episodes adds and subtracts the same random function of the features to the policy's outputs. The
+differences in return then say how the outputs should change on the states that the episodes met. Perturbing
+the weights instead would spend most of the noise on changes that make no difference to this task.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ndf.policy.network import NetworkPolicy
+from ndf.selectors.learned import Decisions
+
+UNITS = 10  # A random function is a weighted sum of this many tanh units.
+SCORE_SIGMA, CORRECTION_SIGMA = 0.4, 0.7
+CORRECTION_UNITS = 2  # The correction matters less, so only these first units and a constant perturb it.
+STATES = 64  # This many drawn candidates are kept from a draw, and as many of all its candidates.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Perturbed(NetworkPolicy):
+    """A policy with extra hidden units, whose output weights differ from run to run."""
+
+    units: Tensor  # [UNITS, example features + run features + 1]
+    noise: Tensor  # [runs, 2, UNITS + 1]
+    scale: Tensor  # [runs, 1, 1]. A run with a scale of 0 and no noise gives every example the same rate.
+
+    @classmethod
+    def of(cls, policy: NetworkPolicy, pairs: int, random: torch.Generator) -> "Perturbed":
+        """The first half of the runs adds the noise, and the second half subtracts it."""
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=random, dtype=torch.float32)
+
+        # Each unit mainly reads one feature, most often one of the first, and shifts as the run goes on.
+        width = policy.example_width
+        main = torch.multinomial(1 / torch.arange(2, width + 2), UNITS, replacement=True, generator=random)
+        own = 1.3 * torch.eye(width, dtype=torch.float32)[main] + 0.25 * normal(UNITS, width)
+        shift = 0.6 * normal(UNITS, len(policy.run_features) + 1)
+        shift[:, 1:-1] = 0
+        noise = normal(pairs, 2, UNITS + 1) * torch.tensor(
+            [[SCORE_SIGMA], [CORRECTION_SIGMA]], dtype=torch.float32
+        )
+        noise[:, 0, -1] *= policy.mode == "filter"  # A constant makes no difference to an ordering.
+        noise[:, 1, CORRECTION_UNITS:-1] = 0
+        return cls(
+            **{field.name: getattr(policy, field.name) for field in fields(NetworkPolicy)}
+            | {"fallback": None},
+            units=torch.cat([own, 1.5 * shift], 1),
+            noise=torch.cat([noise, -noise]),
+            scale=torch.ones(2 * pairs, 1, 1, dtype=torch.float32),
+        )
+
+    @property
+    def explores(self) -> bool:
+        return False
+
+    def with_controls(self) -> Self:
+        """Add two runs: the policy as it is, and a twin that treats all examples alike."""
+        scale = torch.cat([self.scale, self.scale.new_tensor([1, 0]).view(2, 1, 1)])
+        return replace(self, noise=pad(self.noise, (0, 0, 0, 0, 0, 2)), scale=scale)
+
+    def of_run(self, run: int) -> Self:
+        return replace(self, noise=self.noise[run], scale=self.scale[run])
+
+    def to(self, device: torch.device) -> Self:
+        moved = {name: getattr(self, name).to(device) for name in ("units", "noise", "scale")}
+        return replace(super().to(device), **moved)
+
+    def _unit_layer(self, run: Tensor) -> Tensor:
+        own, shift = self.units.split([self.example_width, run.shape[-1]], -1)
+        bias = (run @ shift.T).unsqueeze(-1)
+        return torch.cat([own.expand(*bias.shape[:-1], -1), bias], -1)
+
+    def layers(self, run: Tensor) -> tuple[Tensor, Tensor]:
+        first, second = super().layers(run)
+        second = second * self.scale
+        second = torch.cat(
+            [second[..., :-1], self.noise[..., :-1], second[..., -1:] + self.noise[..., -1:]], -1
+        )
+        return torch.cat([first, self._unit_layer(run)], -2), second
+
+    def improvement(self, returns: Tensor, states: "States") -> Tensor:
+        """Estimate how the outputs [draws, 2, n] should change on these states to raise the return."""
+        plus, minus = returns.view(2, -1)
+        differences = (plus - minus).nan_to_num(0.0)  # A pair says nothing if either episode diverged.
+        # Scaling most of the way to unit size lets tasks with small effects count too.
+        differences = differences / (differences.square().mean().sqrt() + 1e-4) ** 0.7 * 3
+        slopes = torch.einsum("p,pou->ou", differences, self.noise[: len(plus)]) / len(plus)
+        values = pad((self._unit_layer(states.run) @ states.examples).tanh(), (0, 0, 0, 1), value=1.0)
+        scores = values if self.mode == "filter" else values - values.mean(-1, keepdim=True)
+        used = [*range(CORRECTION_UNITS), UNITS]
+        changes = [
+            _along(scores, slopes[0] / SCORE_SIGMA),
+            _along(values[:, used], slopes[1, used] / CORRECTION_SIGMA),
+        ]
+        return torch.stack(changes, 1)
+
+
+def _along(values: Tensor, slopes: Tensor) -> Tensor:
+    """Find the function of the units [draws, units, n] that has these slopes. Similar units count once."""
+    flat = values.transpose(0, 1).flatten(1)
+    gram = flat @ flat.T / flat.shape[1]
+    ridge = (0.5 * gram.trace() / len(gram) + 1e-3) * torch.eye(len(gram), dtype=gram.dtype)
+    return torch.linalg.solve(gram + ridge, slopes) @ values * (gram.trace() / len(gram)).sqrt()
+
+
+@dataclass
+class States:
+    """Some of the network's inputs from the draws of a group of episodes."""
+
+    examples: Tensor  # [draws, example features + 1, 2 × STATES]
+    run: Tensor  # [draws, run features + 1]
+
+    @classmethod
+    def of(cls, draws: list[Decisions]) -> "States":
+        return cls(
+            torch.stack([d.inputs for d in draws]).cpu(), torch.stack([d.run_inputs for d in draws]).cpu()
+        )
+
+
+def thinned(decisions: Decisions, random: torch.Generator) -> Decisions:
+    """Keep a sample of one run's candidates. Half are drawn ones, which may be rare but matter most."""
+    inputs, run_inputs, keep = decisions.inputs, decisions.run_inputs, decisions.keep
+    if keep.ndim > 1:
+        run = int(torch.randint(len(keep), (), generator=random))
+        inputs, run_inputs, keep = inputs[run], run_inputs[run], keep[run]
+    luck = torch.rand(2, STATES, generator=random, dtype=torch.float32).to(keep.device, non_blocking=True)
+    kept = keep.cumsum(0)
+    places = torch.cat(
+        [torch.searchsorted(kept, (luck[0] * kept[-1]).long() + 1), (luck[1] * len(keep)).long()]
+    )
+    return decisions._replace(
+        inputs=inputs[:, places.clamp_(max=len(keep) - 1)], run_inputs=run_inputs, keep=keep
+    )

@@ -1,0 +1,61 @@
+"""A few dozen fixed numbers for each example, on which a small proxy can stand in for the real learner."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ndf import seeds
+from ndf.data.encoding.text import FIRST_WORD
+from ndf.learners.convnet import whitening_stem
+
+WIDTH = 47  # With the bias, a proxy's input is then a multiple of the CPU's vector length.
+FITTED = 8000  # The principal components come from about this many examples.
+CHUNK = 500
+
+
+@torch.no_grad()
+def fixed_features(inputs: Tensor) -> Tensor:
+    """Describe encoded images, texts or table rows by at most WIDTH numbers each. No label is used."""
+    inputs = inputs.cpu()
+    with seeds.borrowed(0):
+        if inputs.ndim == 4:
+            return _principal_components(_patch_responses(inputs) if inputs.shape[-1] == 3 else inputs)
+        return _principal_components(inputs if inputs.is_floating_point() else _topics(inputs))
+
+
+def _principal_components(values: Tensor) -> Tensor:
+    values = values.flatten(1).float()
+    values = values - values.mean(0)
+    if values.shape[1] > WIDTH:
+        sample = values[:: len(values) // FITTED + 1]
+        _, strengths, axes = torch.pca_lowrank(sample, min(WIDTH, len(sample)), center=False, niter=3)
+        values = values @ (axes / strengths.clamp(min=1e-6).sqrt())  # This goes halfway to whitening.
+    return values / values.std().clamp(min=1e-6)
+
+
+def _patch_responses(images: Tensor) -> Tensor:
+    """Pool the responses to whitened patches over a coarse grid. They say more of a photo than pixels do."""
+
+    def standardised(part: Tensor) -> Tensor:
+        return functional.interpolate(part.permute(0, 3, 1, 2).float() / 64 - 2, 32, mode="area")
+
+    stem = whitening_stem(standardised(images[:: len(images) // CHUNK + 1]), patch=4)
+    pooled = [
+        functional.avg_pool2d(functional.conv2d(standardised(part), stem.weight, stride=2).relu_(), 5).sqrt_()
+        for part in images.split(CHUNK)
+    ]
+    return torch.cat(pooled)
+
+
+def _topics(tokens: Tensor) -> Tensor:
+    """Latent semantic analysis: the leading singular vectors of the texts' TF-IDF matrix."""
+    from scipy.sparse import coo_array
+    from sklearn.feature_extraction.text import TfidfTransformer
+    from sklearn.utils.extmath import randomized_svd
+
+    rows, places = (tokens >= FIRST_WORD).nonzero().T
+    entries = torch.ones(len(rows)).numpy(), (rows.int().numpy(), tokens[rows, places].int().numpy())
+    counts = coo_array(entries, shape=(len(tokens), int(tokens.max()) + 1)).tocsr()
+    weighted = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
+    vectors, strengths, _ = randomized_svd(weighted, WIDTH + 1, n_iter=3, random_state=0)
+    return torch.from_numpy(vectors * strengths)

@@ -1,1 +1,0 @@
-"""Selectors and policies. Nothing here knows about a particular data set or learner."""

@@ -1,0 +1,1 @@
+"""Selectors choose each batch. Nothing here knows about a particular data set or learner."""

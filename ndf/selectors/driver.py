@@ -1,0 +1,98 @@
+"""The driver stands between a selector and any training loop: ours, a user's, or a batch of episodes."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ndf.policy.outcome import Outcome
+from ndf.policy.table import ExampleTable, Visits
+from ndf.ranks import ALONE, Ranks
+from ndf.selectors.protocol import Batch, Context, Needs, Selector
+from ndf.stateful import Stateful
+
+MAX_PENDING = 32_768  # The buffer is flushed at this many examples, even if the selector has not asked.
+
+
+class Driver(Stateful):
+    """A loop calls `batch(step)`, trains, and reports back through `observe` or `observe_logits`.
+
+    The outcomes wait in one buffer and reach the selector many steps at a time, which keeps a step cheap.
+    Every rank holds the same driver: it gets its own share of each batch, and the outcomes of all of it.
+    """
+
+    constants = ("ranks", "lag", "block")
+
+    def __init__(
+        self,
+        make_selector: Callable[[Context], Selector],
+        needs: Needs,
+        context: Context,
+        *,
+        ranks: Ranks = ALONE,
+        lag: int = 0,
+        block: int = 1,
+    ) -> None:
+        """A DataLoader's workers ask for batches early. So that their timing cannot matter, the batch of
+        step t is chosen from the outcomes before step t − `lag`, rounded down to a multiple of `block`."""
+        self.context, self.ranks, self.lag, self.block = context, ranks, lag, block
+        self.table = None
+        if needs.table or needs.doubts:
+            classes = context.classes if needs.logits else 0
+            self.table = context.table = ExampleTable(
+                (*context.runs, context.size), context.device, classes, needs.doubts
+            )
+        self.selector = make_selector(context)
+        self.flushed = 0  # This counts the steps whose outcomes the selector has had.
+        self.chosen: list[Batch] = []  # Both lists start at step `flushed`.
+        self.pending: list[Tensor] = []
+        self.pending_are_logits = False
+
+    @property
+    def observed(self) -> int:
+        return self.flushed + len(self.pending)
+
+    def batch(self, step: int) -> Batch:
+        """Return this rank's share of a step's batch. Asking again for the same step gives the same batch."""
+        while (upcoming := self.flushed + len(self.chosen)) <= step:
+            full = len(self.pending) * self.context.batch_size > MAX_PENDING
+            if full or self.table is None or self.selector.wants_outcomes(upcoming):
+                self.flush((upcoming - self.lag) // self.block * self.block)
+            self.chosen.append(self.selector.batch(upcoming))
+        indices, weights = self.chosen[step - self.flushed]
+        return Batch(self.ranks.share(indices), None if weights is None else self.ranks.share(weights))
+
+    def observe(self, outcome: Outcome) -> None:
+        """Report this rank's share of the oldest batch that has not been reported."""
+        self.pending.append(self.ranks.gather(outcome.packed(), self.context.batch_size))
+
+    def observe_logits(self, logits: Tensor) -> None:
+        """Report logits [..., n, classes]. This is quicker, but the context must have the labels."""
+        self.pending.append(self.ranks.gather(logits, self.context.batch_size))
+        self.pending_are_logits = True
+
+    def flush(self, before: int | None = None) -> None:
+        """Hand over the buffered outcomes, or only those of the steps `before` a given one."""
+        count = len(self.pending) if before is None else min(len(self.pending), before - self.flushed)
+        if count <= 0:
+            return
+        steps, self.flushed = range(self.flushed, self.flushed + count), self.flushed + count
+        batches, reports = self.chosen[:count], self.pending[:count]
+        del self.chosen[:count], self.pending[:count]
+        if self.table is None:
+            return
+        indices = torch.cat([batch[0] for batch in batches], -1)
+        visits = Visits(steps, indices, self._outcome(indices, reports))
+        self.selector.observe(visits)
+        self.table.write(visits)
+
+    def _outcome(self, indices: Tensor, reports: list[Tensor]) -> Outcome:
+        context = self.context
+        # After a resume, the first reports are on the CPU and the later ones on the model's device.
+        reports = [each.to(reports[-1].device, non_blocking=each.is_cpu) for each in reports]
+        if self.pending_are_logits:
+            logits = torch.cat([each.mT for each in reports], -1).to(context.device)
+            return Outcome.of_logits(logits, context.labels[indices])
+        outcome = Outcome.unpacked(torch.cat(reports, -2).to(context.device))
+        context.note_labels(indices, outcome.label)
+        return outcome
