@@ -50,10 +50,10 @@ def read_report(outputs: Any, labels: Any, size: int) -> Outcome:
         )
     logits = _as_logits(outputs.reshape(size, -1))
     labels = _class_numbers(labels, logits, binary=outputs.numel() == size)
-    loss, margin, *_ = Outcome.of_logits(logits.T, labels.clamp(min=0))
+    loss, other, *_ = Outcome.of_logits(logits.T, labels.clamp(min=0))
     unlabelled = labels < 0
     return Outcome(
-        loss.masked_fill_(unlabelled, torch.nan), margin.masked_fill_(unlabelled, torch.nan), labels
+        loss.masked_fill_(unlabelled, torch.nan), other.masked_fill_(unlabelled, torch.nan), labels
     )
 
 

@@ -70,10 +70,10 @@ class ExampleTable(Stateful):
 
     def _write_doubts(self, visits: Visits, last: Tensor) -> None:
         """Doubt is (1 + p(runner-up) − p(label)) / 2. A visit's weight grows with the square of its step."""
-        steps, indices, (loss, margin, label, logits) = visits
+        steps, indices, (loss, runner_up_loss, label, logits) = visits
         if self.doubt_sums is None or self.runner_up is None or logits is None:
             return
-        doubt = (1 + (-loss - margin).exp() - (-loss).exp()) / 2
+        doubt = (1 + (-runner_up_loss).exp() - (-loss).exp()) / 2
         weights = torch.arange(
             steps.start + 1, steps.stop + 1, dtype=torch.float32, device=loss.device
         ).square()

@@ -47,9 +47,10 @@ class Perturbed(NetworkPolicy):
         )
         noise[:, 0, -1] *= policy.mode == "filter"  # A constant makes no difference to an ordering.
         noise[:, 1, CORRECTION_UNITS:-1] = 0
+        shared = {field.name: getattr(policy, field.name) for field in fields(NetworkPolicy)}
+        shared["fallback"] = None
         return cls(
-            **{field.name: getattr(policy, field.name) for field in fields(NetworkPolicy)}
-            | {"fallback": None},
+            **shared,
             units=torch.cat([own, 1.5 * shift], 1),
             noise=torch.cat([noise, -noise]),
             scale=torch.ones(2 * pairs, 1, 1, dtype=torch.float32),

@@ -46,8 +46,8 @@ class _Scoring(QueueSelector):
         return super().batch(step)
 
     def observe(self, visits: Visits) -> None:
-        loss, margin, *_ = visits.outcome
-        self.run.add(loss, margin, self.context.table.next_mean_margin(visits))
+        loss, runner_up_loss, *_ = visits.outcome
+        self.run.add(loss, runner_up_loss, self.context.table.next_mean_margin(visits))
         self.total_loss, self.trained = self.total_loss + loss.nansum(), self.trained + len(loss)
         if self.history:
             self.history.add(visits.indices, loss)
@@ -69,7 +69,8 @@ class _Scoring(QueueSelector):
         context, table, names = self.context, self.context.table, self.policy.features
         progress, read = step / context.steps, partial(torch.index_select, dim=-1, index=indices)
         if self.fresh:
-            loss, margin, _, logits = context.score(indices)
+            outcome = context.score(indices)
+            loss, margin, logits = outcome.loss, outcome.margin, outcome.logits
         else:
             loss, margin = read(table.loss), read(table.mean_margin)
             logits = None if table.logits is None else read(table.logits)

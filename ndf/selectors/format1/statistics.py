@@ -33,17 +33,17 @@ class RunStatistics(Stateful):
         self.noise = self.error = self.weakness = self.residual = 1.0
         self.under_way = False
 
-    def add(self, loss: Tensor, margin: Tensor, mean_margin: Tensor) -> None:
-        self.pending = torch.cat([self.pending, torch.stack([loss, margin, mean_margin])], 1)
+    def add(self, loss: Tensor, runner_up_loss: Tensor, mean_margin: Tensor) -> None:
+        self.pending = torch.cat([self.pending, torch.stack([loss, runner_up_loss, mean_margin])], 1)
         if self.pending.shape[1] >= MAX_PENDING:
             self._flush()
 
     def _flush(self) -> None:
-        (loss, margin, mean_margin), self.pending = self.pending, self.pending[:, :0]
+        (loss, runner_up_loss, mean_margin), self.pending = self.pending, self.pending[:, :0]
         fade = 0.5 ** (len(loss) / (0.04 * self.context.steps * self.context.batch_size))
-        doubt = -torch.expm1(-(loss + margin.clamp(max=0)))  # This is 1 − p(the predicted class).
-        confidence = doubt.clamp_(min=0).log_().neg_().clamp_(max=6.0).pow_(5)
-        parts = torch.stack([confidence * (margin < 0), confidence, torch.ones_like(loss)])
+        doubt = -torch.expm1(-torch.minimum(loss, runner_up_loss))  # This is 1 − p(the predicted class).
+        confidence = doubt.log_().neg_().clamp_(max=6.0).pow_(5)
+        parts = torch.stack([confidence * (runner_up_loss < loss), confidence, torch.ones_like(loss)])
         bins = soft_bins(mean_margin, MARGIN_CENTRES).nan_to_num_(0.0)
         self.sums = fade * self.sums + parts.nan_to_num_(0.0) @ bins.T
         if len(self.opening) < OPENING:
