@@ -1,5 +1,6 @@
 import io
 import random
+from dataclasses import replace
 
 import datasets
 import numpy as np
@@ -8,10 +9,13 @@ from click.testing import CliRunner
 from PIL import Image
 
 from ndf.cli import main
-from ndf.selection import features
-from ndf.selectors.methods import BASELINES, Method, find_method
-from ndf.policy.policy import Policy
-from ndf.selectors.protocol import Context
+from ndf.policy import features
+from ndf.policy.network import NetworkPolicy
+from ndf.policy.outcome import Outcome
+from ndf.selectors.baselines import BASELINES
+from ndf.selectors.driver import Driver
+from ndf.selectors.methods import Method, find_method
+from ndf.selectors.protocol import Context, Probe
 
 COLOURS = ("red", "green", "blue")
 MOODS = ("=1+1", "<img src=x onerror=\"document.title='run'\"> $\\bad{$")
@@ -75,20 +79,34 @@ def write_table(path, size=300, flipped=()):
     return path
 
 
-def by_difficulty(*bins, signal="remembered", mode="filter"):
-    """A linear policy with these seven logits, hardest first."""
-    blank = Policy.blank(signal, features.PORTABLE, 10, mode=mode)
-    return blank.with_weights(torch.cat([torch.tensor(bins).float(), blank.weights[len(bins) :]]))
+def by_margin(hard, easy, signal="remembered", mode="filter", weighted=False):
+    """A hand-set policy. Its score is `hard` for an unseen example or a margin under 0, and `easy` for a
+    margin over 3. It is halfway between them at a margin of 1.4, where a binary label has probability 0.8."""
+    policy = NetworkPolicy.blank((("margin", "unseen"), ()), 1, mode=mode, signal=signal)
+    _, own, bias, last = policy.matrices()
+    own[0], bias[0] = torch.tensor([4.0, -10.0]), -1.45
+    last[0], last[1] = (easy - hard) / 2, (easy + hard) / 2
+    return replace(policy, weighted=weighted)
 
 
-def drop_easy(signal="remembered"):
-    return by_difficulty(9, 9, 9, 9, 0, -9, -9, signal=signal)
+def drop_easy(signal="remembered", weighted=False):
+    return by_margin(9, -9, signal, weighted=weighted)
 
 
-def favour_hard(signal="remembered", mode="order"):
-    """An ordering that also reads the history summary."""
-    blank = Policy.blank(signal, (*features.PORTABLE, "history"), 10, mode=mode)
-    return blank.with_weights(torch.tensor([1.0, 1, 1, 1, 0, -2, -4, *[0] * 9, 0.5, 0.5, 0.5, 0]))
+def favour_hard(signal="remembered", mode="order", weighted=False):
+    return by_margin(0, -4, signal, mode, weighted)
+
+
+def keep_all(signal="remembered", weighted=False):
+    """A filter that runs its network on every example, and then keeps it."""
+    return by_margin(50, 50, signal, weighted=weighted)
+
+
+def random_policy(mode="order", signal="remembered", names=features.MARGINS, classes=None, seed=0):
+    """A policy in which every input matters, and which sets loss weights."""
+    policy = NetworkPolicy.blank(names, 4, 2, mode=mode, signal=signal, classes=classes, seed=seed)
+    policy.matrices()[3].normal_(0, 0.7, generator=torch.Generator().manual_seed(seed))
+    return policy
 
 
 METHODS = {
@@ -96,31 +114,38 @@ METHODS = {
     **{signal: Method(signal, drop_easy(signal)) for signal in ("remembered", "fresh")},
     **{mode: Method(mode, favour_hard(mode=mode)) for mode in ("order", "reorder")},
     "fresh order": Method("fresh order", favour_hard("fresh")),
+    "weighted": Method("weighted", random_policy()),
 }
 
 
-class Scripted:
-    """A selector driven by a learner whose loss on each example is fixed."""
+class Scripted(Probe):
+    """A method's selector, driven by a learner whose loss on each example is fixed."""
 
-    def __init__(self, make, losses, batch_size=10, steps=100, seed=0, **more):
+    def __init__(self, method, losses, batch_size=10, steps=100, seed=0, labels=None, reference=None, **more):
         chance = (-losses).exp()
-        self.logits, self.scored = torch.stack([chance, 1 - chance], 1).log(), []
-        labels = torch.zeros(len(losses), dtype=torch.long)
+        self.labels = torch.zeros(len(losses), dtype=torch.long) if labels is None else labels
+        pair = torch.stack([chance, 1 - chance], 1).log()
+        self.logits = torch.where(self.labels[:, None] == 0, pair, pair.flip(1))
+        self.reference, self.scored, self.batches, self.weights = reference, [], [], []
         self.context = Context(
-            labels=labels, classes=2, batch_size=batch_size, steps=steps, seed=seed, score=self.score, **more
+            labels=self.labels, classes=2, batch_size=batch_size, steps=steps, seed=seed, probe=self, **more
         )
-        self.selector, self.batches, self.weights = make(self.context), [], []
+        self.driver = Driver(method, method.needs, self.context)
+        self.selector = self.driver.selector
         for step in range(steps):
-            indices, weights = self.selector.batch(step)
+            indices, weights = self.driver.batch(step)
             assert len(indices) == batch_size
-            self.selector.observe(step, indices, self.logits[indices])
+            self.driver.observe_logits(self.logits[indices])
             self.batches.append(indices)
             self.weights.append(weights)
         self.order = torch.cat(self.batches)
 
     def score(self, indices):
         self.scored.append(indices)
-        return self.logits[indices]
+        return Outcome.of_logits(self.logits[indices].mT, self.labels[indices])
+
+    def reference_losses(self):
+        return self.reference
 
 
 def same_weights(first, second):
