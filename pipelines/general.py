@@ -30,6 +30,7 @@ from pipelines.tasks import Drawn, Sources, draw_task, load_sources
 NETWORKS = {"general": (features.MARGINS, 20, 24), "general-losses": (features.LOSSES, 10, 12)}
 PAIRS = 10
 HARM = 3.0  # A loss against the twin counts this many times as much as a gain.
+SHRINK = 0.05  # Outputs decay towards even rates, so that only what keeps paying stays.
 DRAWS = 12  # The states of this many draws are kept from a task.
 ROUND = 20  # This many tasks are played between two fits of the network.
 FIT_STEPS, FIT_DRAWS, FIT_RATE = 150, 64, 0.004
@@ -83,7 +84,7 @@ def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bo
         "examples": states.examples[kept],
         "run": states.run[kept],
         "change": change[kept],
-        "weight": torch.full((DRAWS,), 2.0 if rewards[-1] < 0 else 1.0),
+        "weight": torch.full((DRAWS,), HARM if rewards[-1] < 0 else 1.0),
         "kind": drawn.kind + " with wrong labels" * drawn.noisy,
         "gains": gains[:, -1].nan_to_num(0.0).tolist(),
         "seconds": time.perf_counter() - start,
@@ -105,13 +106,14 @@ class Search:
 
     def learn_from(self, results: list[Result], progress: float) -> None:
         """As the search goes on, it takes shorter steps and averages over more tasks."""
-        step, memory = 2.0 - 1.2 * progress, round(160 + 640 * progress) * DRAWS
+        step, memory = 0.7 - 0.3 * progress, round(300 + 600 * progress) * DRAWS
         self.history += [
             {name: result.pop(name) for name in ("kind", "gains", "seconds")} for result in results
         ]
         new = {name: torch.cat([result[name] for result in results]) for name in results[0]}
         scores, corrections = (
-            self.learned().outputs(new["examples"], new["run"]) + step * new.pop("change")
+            (1 - SHRINK * step) * self.learned().outputs(new["examples"], new["run"])
+            + step * new.pop("change")
         ).unbind(1)
         new["target"] = torch.stack(
             [(scores - scores.mean(1, keepdim=True)).clamp(-6, 4), corrections.clamp(-4, 4)], 1
