@@ -1,7 +1,9 @@
-"""What the benchmarks share: their data, their policies, and where results go."""
+"""What the measurements share: their data, their policies, and the files that hold their results."""
 
+import argparse
 import os
-from collections.abc import Callable
+import subprocess
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +13,37 @@ import torch
 import ndf
 from ndf import files
 from ndf.data.dataset import Data
-from ndf.progress import Progress
 from ndf.devices import hardware
+from ndf.progress import Progress
+from ndf.selectors.methods import find_method
 
+Result = dict[str, Any]
+
+
+def package_commit(package: Path) -> str:
+    """Name the last commit that changed the package, and say whether it has been edited since."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(
+            ["git", *arguments, "--", "."], cwd=package, capture_output=True, text=True, check=True
+        ).stdout.strip()
+
+    try:
+        commit, edited = git("log", "-1", "--format=%h"), git("status", "--porcelain")
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+    return commit + "-edited" * bool(edited) if commit else "unknown"
+
+
+COMMIT = package_commit(Path(ndf.__file__).parent)
 RESULTS = Path(__file__).parent / "results"
-WORK = Path("checkpoints/benchmarks")  # finished policies and runs; a rerun continues from them
+DOCS = Path(__file__).parents[1] / "docs"
+# A repeated command continues from the work here. Each commit has a folder, so a result never mixes two.
+WORK = Path("checkpoints/benchmarks") / COMMIT
 FOLDER = os.environ.get("NDF_DATA", "data")
 CROWD_LABELS = f"{FOLDER}/cifar10n/labels.csv:worse_label"
 FASHION = f"{FOLDER}/fashion_mnist"
-IMBALANCE = 50  # the commonest class over the rarest
+IMBALANCE = 50  # The commonest class is this many times the size of the rarest.
 
 DATA: dict[str, dict[str, Any]] = {
     "mnist": {"name": "mnist"},
@@ -56,27 +80,37 @@ def load(work: str) -> Data:
     return replace(data, train=data.train.take(rows), names=tuple)
 
 
+def true_labels(work: str) -> torch.Tensor:
+    return ndf.load_data(DATA.get(work, DATA[work.partition("-")[0]])["name"]).train.labels
+
+
 def policy(work: str, name: str, **options: Any) -> Path:
-    """Stage one, unless its policy is there already."""
-    path = WORK / "policies" / work / f"{work}-{name}.safetensors"
-    if not path.exists():
-        learned = ndf.train_policy(load(work), out=path, device="cpu", progress=Log(), **options)
-        print(f"{learned.about['finding']} ({learned.about['seconds']} s)", flush=True)
+    """Run stage one, or continue it, and return the policy's file."""
+    path = WORK / "policies" / f"{work}-{name}.safetensors"
+    learned = ndf.train_policy(load(work), out=path, device="cpu", resume=True, progress=Log(), **options)
+    print(learned.about["finding"], flush=True)
     return path
 
 
-def stage_one_figures(path: Path) -> dict[str, Any]:
-    about = ndf.load_policy(path).about
-    trial = {name: value for name, value in about["trial"].items() if name != "curves"}
-    return {
-        "policy": path.stem,
-        **{k: about[k] for k in ("seconds", "workers", "episodes", "subset")},
-        **trial,
-    }
+def compared(data: Data, policies: list[Any], folder: Path, **options: Any) -> Result:
+    """Compare the policies, and add the figures of each one that has been through stage one."""
+    result = ndf.compare(data, policies, folder, progress=Log(), **{"device": "cpu", **options})
+    for row in result["rows"] + result.get("control", []):
+        del row["curves"], row["selection"]
+    print(result["verdict"], flush=True)
+    names = ("algorithm", "mode", "signal", "start", "seconds", "workers", "episodes", "subset")
+    result["stage_one"] = [
+        {"policy": method.name}
+        | {name: method.policy.about.get(name) for name in names}
+        | {name: value for name, value in method.policy.about["trial"].items() if name != "curves"}
+        for method in map(find_method, policies)
+        if method.policy and "trial" in method.policy.about
+    ]
+    return result
 
 
 def kept(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
-    """A measurement, made once, so that a repeated command continues."""
+    """Make a measurement only once, so that a repeated command continues."""
     path = WORK / "parts" / f"{name}.json"
     if not path.exists():
         files.write_json(path, measure(*arguments))
@@ -84,21 +118,26 @@ def kept(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
     return files.read_json(path)
 
 
-def compared(data: Data, policies: list[Any], folder: Path, **options: Any) -> dict[str, Any]:
-    """A comparison, without the parts that only its report needs."""
-    result = ndf.compare(data, policies, folder, progress=Log(), **{"device": "cpu", **options})
-    for row in result["rows"] + result.get("control", []):
-        del row["curves"], row["selection"]
-    print(result["verdict"], flush=True)
-    return result
+def chosen(names: Collection[str], description: str | None) -> list[str]:
+    """Return the names given on the command line, or all of them if none is given."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)}; the default is all")
+    given = parser.parse_args().names
+    if unknown := [name for name in given if name not in names]:
+        parser.error(f"{unknown[0]} is not one of {', '.join(names)}")
+    return given or list(names)
 
 
-def record(name: str, result: dict[str, Any], device: str = "cpu") -> None:
-    machine = (
-        f"{hardware(torch.device(device))}, {os.cpu_count()} cores, torch {torch.__version__.split('+')[0]}"
-    )
-    files.write_json(RESULTS / f"{name}.json", {"machine": machine, **result})
+def stamped(result: Result, device: str = "cpu") -> Result:
+    version = torch.__version__.split("+")[0]
+    machine = f"{hardware(torch.device(device))}, {os.cpu_count()} cores, torch {version}"
+    return {"commit": COMMIT, "machine": machine, **result}
 
 
-def recorded(name: str) -> dict[str, Any]:
-    return files.read_json(RESULTS / f"{name}.json")
+def record(name: str, result: Result, device: str = "cpu") -> None:
+    files.write_json(RESULTS / f"{name}.json", stamped(result, device))
+
+
+def recorded(*patterns: str) -> list[Result]:
+    """Read the results whose names match these glob patterns. There may be none."""
+    return [files.read_json(path) for name in patterns for path in sorted(RESULTS.glob(f"{name}.json"))]

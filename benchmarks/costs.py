@@ -1,56 +1,80 @@
-"""What selection costs: an ordering in our loop, `ndf.select` in a stock one, and both as the data grows."""
+"""What selection costs in our loop, in a stock loop, and as the data grows."""
 
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
-from typing import Any
+from statistics import fmean
 
 import torch
 
 import ndf
-from benchmarks import speed
-from benchmarks.common import kept, load, policy, record
-from ndf.data.dataset import Data, Split
-from ndf.search.arena import Arena
-from ndf.search.episodes import Rules, Trial, train_size
-from ndf.search.start import first_policy
-from ndf.selectors.methods import Method, find_method
-from ndf.devices import clock, threads
+from benchmarks.common import Result, chosen, load, record, recorded
+from benchmarks.markdown import command, spread, table, titled
+from benchmarks.speed import ROUNDS, stock_loop
+from ndf.data.dataset import Data
+from ndf.devices import threads
+from ndf.learners.learner import even_stops
+from ndf.policy.policy import Policy
+from ndf.selectors.methods import DEFAULT, UNIFORM, Method, find_method
 from ndf.training.loop import Training
-from ndf.training.setup import Setup, make_setup
-from ndf.training.workers import Workers
+from ndf.training.setup import RunConfig, Setup, make_setup
 
+SHARES = {"mlp": ("mnist", 60_000), "convnet": ("cifar10", 3000), "lstm": ("imdb", 4000)}
+TURNS = 16
+STOCK_STEPS = 64
 SIZES = (2_000_000, 20_000_000)
 BATCH = 1024
 
 
-def full_ordering(setup: Setup) -> Method:
-    """`general` as stage one widens it, so that the feature bank and the history summary are paid for."""
-    return Method("order", first_policy(find_method("general").policy, setup, "order", "remembered"))
+def general_policies() -> list[Policy]:
+    """Return `general` as an ordering and as a filter."""
+    policy = find_method(DEFAULT).learned
+    assert policy, "a policy that keeps everything has no cost to measure"
+    return [policy.converted(mode, policy.signal) for mode in ("order", "filter")]
 
 
-def ordering_step(size: int) -> list[float]:
-    """Microseconds in the selector for each step of 128, over two epochs of MNIST's images repeated."""
-    data = load("mnist")
-    setup = make_setup(data, learner="mlp-small", epochs=2, batch_size=128, device="cpu")
-    train, method, costs = data.train.take(torch.arange(size) % len(data.train)), full_ordering(setup), []
-    for seed in range(speed.ROUNDS):
-        training = Training(setup, train, lambda context: speed.Timed(context, method), seed=seed)
-        training.run_to(training.steps)
-        assert isinstance(training.selector, speed.Timed)
-        costs.append(1e6 * training.selector.seconds / training.steps)
-    return costs
+def selection_share(data: Data, setup: Setup, rounds: int = ROUNDS) -> Result:
+    """Time whole runs, which take turns so that drift in the machine's speed affects them alike.
+
+    A timer around the driver would miss the loss weights, a colder cache, and the work queued on a GPU.
+    """
+    methods = [UNIFORM, *(Method(policy.mode, policy) for policy in general_policies())]
+    shares: dict[str, list[float]] = {method.name: [] for method in methods[1:]}
+    for seed in range(1 + rounds):
+        runs = [Training(setup, data.train, method, seed=seed, keep_statistics=True) for method in methods]
+        stops = even_stops(runs[0].steps, TURNS)
+        for stop in stops if seed else stops[:1]:  # The first round is short, and only warms the device up.
+            for run in runs:
+                run.run_to(stop)
+        for name, run in zip(shares, runs[1:], strict=True):
+            shares[name].append(1 - runs[0].seconds / run.seconds)
+    return {
+        "learner": setup.learner.name,
+        "examples": len(data.train),
+        "epochs": setup.recipe.epochs,
+        "shares": {name: values[1:] for name, values in shares.items()},
+    }
 
 
-def select_in_a_stock_loop(workers: int) -> dict[str, Any]:
-    """The two loops take turns, a step each, so that drift touches them alike."""
+def shares() -> list[Result]:
+    rows = []
+    for learner, (work, size) in SHARES.items():
+        data = load(work)
+        setup = make_setup(data, RunConfig(learner=learner, epochs=4, device="cpu"))
+        with threads(1):
+            rows.append(selection_share(replace(data, train=data.train.sample(size, 0)), setup))
+    return rows
+
+
+def select_in_a_stock_loop(workers: int) -> Result:
+    """The two loops take turns, a step each."""
     data = load("cifar10")
-    setup = make_setup(data, device="cpu")
-    loops = [speed.stock_loop(data, setup, workers, spec) for spec in (None, "general")]
-    seconds = torch.zeros(1 + speed.ROUNDS, 2)
-    for block, steps in enumerate([4, *[64] * speed.ROUNDS]):
+    setup = make_setup(data, RunConfig(device="cpu"))
+    loops = [stock_loop(data, setup, workers, policy) for policy in (None, DEFAULT)]
+    seconds = torch.zeros(1 + ROUNDS, 2)
+    for block, steps in enumerate([4, *[STOCK_STEPS] * ROUNDS]):
         for step in range(steps):
             for which in (0, 1) if step % 2 else (1, 0):
                 start = time.perf_counter()
@@ -60,7 +84,7 @@ def select_in_a_stock_loop(workers: int) -> dict[str, Any]:
 
 
 class Rows:
-    """A data set that costs nothing to read."""
+    """This data set costs nothing to read."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -75,13 +99,13 @@ class Rows:
         return rows
 
 
-def _select_at_size(spec: str, size: int) -> dict[str, Any]:
+def _select_at_size(policy: Policy, size: int) -> Result:
     torch.set_num_threads(1)
     logits = 2 * torch.randn(64, BATCH, 10, generator=torch.Generator().manual_seed(0)) + 7 * torch.eye(10)[0]
     labels = torch.zeros(BATCH, dtype=torch.long)
 
     def run(rows: int) -> float:
-        batches = ndf.select(Rows(rows), spec, batch_size=BATCH, epochs=2, collate_fn=len)
+        batches = ndf.select(Rows(rows), policy, batch_size=BATCH, epochs=2, collate_fn=len)
         for _ in range(2):
             start = time.perf_counter()
             for _ in batches:
@@ -92,60 +116,75 @@ def _select_at_size(spec: str, size: int) -> dict[str, Any]:
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     microseconds = run(size)
     grown = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
-    return {"examples": size, "microseconds": microseconds, "bytes": grown / size}
-
-
-def select_at_size(spec: str, size: int) -> dict[str, Any]:
-    """In a new process, for its peak memory. A forked one starts its peak anew."""
-    with ProcessPoolExecutor(1, get_context("forkserver")) as process:
-        return process.submit(_select_at_size, spec, size).result()
-
-
-def episodes_a_second(data: Data, real: Setup, subset: int, count: int = 16) -> dict[str, Any]:
-    sample: Split = data.train.sample(subset, 0).to(real.device)
-    rules = Rules(setup=real.proxy(train_size(len(sample))), reward="gain", checks=4, discount=0.99)
-    trials = [Trial(find_method("general").policy, seed) for seed in range(count)]
-    rates = {}
-    for name, together in (("alone", 1), ("together", count)):
-        arena = Arena(Workers(1, sample), rules, together=together)
-        replace(arena, rules=replace(rules, setup=rules.setup.changed(epochs=0.1))).play(trials[:together])
-        start = clock(real.device)
-        arena.play(trials)
-        rates[name] = count / (clock(real.device) - start)
-    return {"learner": rules.setup.learner.name, "data": data.name, "subset": len(sample), **rates}
-
-
-def cohorts(work: str) -> dict[str, Any]:
-    real = make_setup(data := load(work), epochs=2, device="cpu")
-    return episodes_a_second(data, real, real.learner.subset)
-
-
-def shares(learner: str, filter_file: str) -> dict[str, Any]:
-    methods = {
-        "filter": find_method(filter_file),
-        "general": find_method("general"),
-        "history": full_ordering(make_setup(load("digits"), device="cpu")),
+    return {
+        "mode": policy.mode,
+        "examples": size,
+        "batch": BATCH,
+        "microseconds": microseconds,
+        "bytes": grown / size,
     }
-    return {name: speed.overhead(learner, method) for name, method in methods.items()}
+
+
+def select_at_size(policy: Policy, size: int) -> Result:
+    """Measure in a new process, whose peak memory owes nothing to the earlier measurements."""
+    with ProcessPoolExecutor(1, get_context("forkserver")) as process:
+        return process.submit(_select_at_size, policy, size).result()
+
+
+PARTS = {
+    "shares": shares,
+    "select": lambda: [select_in_a_stock_loop(workers) for workers in (0, 2)],
+    "size": lambda: [select_at_size(policy, size) for policy in general_policies() for size in SIZES],
+}
+
+
+def main() -> None:
+    for name in chosen(PARTS, __doc__):
+        record(f"costs-{name}", {"rows": PARTS[name]()})
+
+
+def share_table(measured: list[Result], source: Result) -> str:
+    rows = [
+        [row["learner"], f"{row['epochs']:g} epochs of {row['examples']:,}"]
+        + [spread(row["shares"][mode], ".1%") for mode in ("order", "filter")]
+        for row in measured
+    ]
+    title = "The share of a whole run's time that a uniform run does not take; median and range of the rounds"
+    return table(title, ["learner", "run", "`general`", "`general` as a filter"], rows, source)
+
+
+def select_table(result: Result) -> str:
+    rows = [
+        [
+            str(row["workers"]),
+            *(f"{1000 * fmean(row[name]):.1f}" for name in ("stock", "select")),
+            spread(
+                [ours / stock - 1 for ours, stock in zip(row["select"], row["stock"], strict=True)], "+.1%"
+            ),
+        ]
+        for row in result["rows"]
+    ]
+    title = "A step of the convnet early in a stock loop on CIFAR-10; median and range of the rounds"
+    return table(title, ["workers", "DataLoader, ms", "`ndf.select`, ms", "difference"], rows, result)
+
+
+def size_table(result: Result) -> str:
+    rows = [
+        [row["mode"], *(f"{row[name]:,.0f}" for name in ("examples", "batch", "microseconds", "bytes"))]
+        for row in result["rows"]
+    ]
+    header = ["mode", "examples", "batch", "µs a step in the second epoch", "peak bytes an example"]
+    return table("`ndf.select` under `general`, on a data set that is free to read", header, rows, result)
+
+
+def section() -> str:
+    blocks = [
+        *(share_table(result["rows"], result) for result in recorded("costs-shares")),
+        *map(select_table, recorded("costs-select")),
+        titled("### Size", "", map(size_table, recorded("costs-size"))),
+    ]
+    return titled("## The cost of selection", f"{command('costs')}.", blocks)
 
 
 if __name__ == "__main__":
-    policies = {"filter": str(policy("mnist", "filter")), "ordering": "general"}
-    result = {
-        "shares": [kept(f"shares-{name}", shares, name, policies["filter"]) for name in speed.OVERHEAD],
-        "select": [kept(f"select-{workers}", select_in_a_stock_loop, workers) for workers in (0, 2)],
-    }
-    with threads(1):
-        result["ordering_step"] = [
-            {"examples": size, "microseconds": kept(f"ordering-step-{size}", ordering_step, size)}
-            for size in (50_000, 500_000)
-        ]
-    result["size"] = [
-        {"policy": name, **kept(f"size-{name}-{size}", select_at_size, spec, size)}
-        for name, spec in policies.items()
-        for size in SIZES
-    ]
-    result["cohorts"] = [
-        kept(f"cohorts-{work}", cohorts, work) for work in ("mnist", "cifar10", "imdb", "adult", "digits")
-    ]
-    record("costs", result)
+    main()

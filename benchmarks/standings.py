@@ -1,110 +1,171 @@
 """Our policies and their peers, under the strict protocol and the paper's."""
 
-import sys
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
+from matplotlib.figure import Figure
 
-from benchmarks.common import WORK, compared, load, policy, record, stage_one_figures
-from ndf.policy.policy import MIN_FLOOR, Policy
+from benchmarks.common import WORK, Result, chosen, compared, load, policy, record, recorded
+from benchmarks.markdown import command, comparison, table, titled
+from ndf.report import plots
+from ndf.report.tables import NONE, duration
 
-PEERS = ["infobatch", "selective-backprop", "self-paced"]
+Options = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Standing:
+    title: str
+    work: str
+    policies: list[str]  # These are shipped policies and baselines.
+    options: Options  # These go to `compare`.
+    searches: dict[str, Options] = field(default_factory=dict)  # Stage one learns a policy for each.
+
+
+PEERS = ["infobatch", "selective-backprop"]
 PAPER_PEERS = ["self-paced", "self-paced:0.25", "randdrop"]
-PAPER_SETTING: dict[str, Any] = {"recipe": "paper", "signal": "fresh"}
-NEAR_MISSES = (-2.0, 2.0, 4.0, -2.0, -6.0, -6.0, -6.0)  # chosen on held-out training data
+NOISY: Options = {"epochs": 6, "lr": 0.075}  # Wrong labels want a lower rate, under every method.
 
 
-def table(name: str, work: str, policies: list[Any], **options: Any) -> None:
-    result = compared(load(work), policies, WORK / work, **options)
-    learned = [stage_one_figures(each) for each in policies if isinstance(each, Path)]
-    record(name, {**result, "stage_one": learned})
+def paper_searches(epochs: float) -> dict[str, Options]:
+    """Use the paper's optimiser and its fresh signal, and for `reinforce` its reward too."""
+    shared = {"recipe": "paper", "mode": "filter", "signal": "fresh", "start": "blank", "epochs": epochs}
+    return {"es-fresh": shared, "reinforce": shared | {"algorithm": "reinforce", "reward": "speed"}}
 
 
-def mnist() -> None:
-    ours = [
-        policy("mnist", "filter"),
-        policy("mnist", "filter-from-blank", start="blank"),
-        policy("mnist", "reorder", mode="reorder"),
-    ]
-    shipped = ["general", "general-losses", "mnist"]
-    table("mnist", "mnist", [*shipped, *ours, *PEERS], epochs=2, seeds=10, control_limit=8)
-
-
-def mnist_noisy() -> None:
-    # Wrong labels want a lower rate, so the grid is centred lower for every method.
-    run: dict[str, Any] = {"epochs": 6, "lr": 0.075}
-    ours = [policy("mnist-noisy", "filter", **run), policy("mnist-noisy", "fresh", signal="fresh", **run)]
-    table(
+STRICT = {
+    "mnist": Standing(
+        "MNIST",
+        "mnist",
+        ["general", "general-losses", "mnist", *PEERS, "self-paced"],
+        {"epochs": 2, "seeds": 10, "control_limit": 8},
+        {"filter": {"mode": "filter"}, "from-blank": {"start": "blank"}, "reorder": {"mode": "reorder"}},
+    ),
+    "mnist-noisy": Standing(
+        "MNIST, 30% wrong labels",
         "mnist-noisy",
+        ["general", *PEERS, "rho-loss"],
+        NOISY | {"seeds": 5, "control_limit": 2},
+        {"refined": NOISY, "fresh": NOISY | {"mode": "filter", "signal": "fresh"}},
+    ),
+    # Uniform's best may be a long run at a rate below those of the shorter comparison.
+    "mnist-noisy-long": Standing(
+        "MNIST, 30% wrong labels, lower rates",
         "mnist-noisy",
-        ["general", *ours, *PEERS[:2], "rho-loss"],
-        seeds=5,
-        control_limit=2,
-        **run,
-    )
-
-
-def mnist_noisy_long() -> None:
-    """Uniform's best may be a long run at a rate below the other table's grid."""
-    table("mnist-noisy-long", "mnist-noisy", ["general"], epochs=12, lr=0.01875, seeds=5, control_limit=2)
-
-
-def cifar10() -> None:
-    table("cifar10", "cifar10", ["general", "infobatch"], epochs=8, seeds=4, control_limit=2)
-
-
-def cifar10n() -> None:
-    table("cifar10n", "cifar10n", ["general", "infobatch"], epochs=8, control_limit=1)
-
-
-def imdb() -> None:
-    table("imdb", "imdb", ["general", *PEERS[:2]], epochs=2, seeds=5, control_limit=2)
-
-
-def paper(work: str, epochs: float, *more: Any) -> None:
-    """The paper's setting: its optimiser, the fresh signal, and its reward for `reinforce`."""
-    run: dict[str, Any] = PAPER_SETTING | {
-        "start": "blank",
-        "epochs": epochs,
-        "episodes": 96,
-        "subset": 12_000,
-    }
-    ours = [
-        policy(work, "es-fresh", **run),
-        policy(work, "reinforce", algorithm="reinforce", reward="speed", **run),
-    ]
-    table(f"{work}-paper", work, ["general", *ours, *more, *PAPER_PEERS], protocol="paper")
-
-
-def mnist_paper() -> None:
-    """Under a fixed, low rate the best examples are the near misses, and far fewer than a search tries."""
-    blank = Policy.blank("fresh", ("difficulty",), 10)
-    start = replace(blank, floor=MIN_FLOOR, weights=torch.tensor([*NEAR_MISSES, 0.0]))
-    narrow = policy(
-        "mnist", "near-misses", start=start, epochs=3, episodes=16, subset=24_000, **PAPER_SETTING
-    )
-    paper("mnist", 2, narrow, "hardest:0.1")
-
-
-def imdb_paper() -> None:
-    paper("imdb", 1)
-
-
-def cifar10_paper() -> None:
-    table("cifar10-paper", "cifar10", ["general"], protocol="paper", learner="resnet32", epochs=16, seeds=1)
-
-
-TABLES: dict[str, Callable[[], None]] = {
-    make.__name__.replace("_", "-"): make
-    for make in (
-        *(mnist, mnist_noisy, mnist_noisy_long, cifar10, cifar10n, imdb),
-        *(mnist_paper, imdb_paper, cifar10_paper),
-    )
+        ["general"],
+        {"epochs": 12, "lr": 0.01875, "seeds": 5, "control_limit": 2},
+    ),
+    "cifar10": Standing(
+        "CIFAR-10", "cifar10", ["general", "infobatch"], {"epochs": 8, "seeds": 4, "control_limit": 2}
+    ),
+    "cifar10n": Standing(
+        "CIFAR-10N, `worse_label`", "cifar10n", ["general", "infobatch"], {"epochs": 8, "control_limit": 1}
+    ),
+    "imdb": Standing("IMDB", "imdb", ["general", *PEERS], {"epochs": 2, "seeds": 5, "control_limit": 2}),
 }
+PAPER = {
+    "mnist-paper": Standing(
+        "MNIST, to a target",
+        "mnist",
+        ["general", "hardest:0.1", *PAPER_PEERS],
+        {"protocol": "paper"},
+        paper_searches(2),
+    ),
+    "imdb-paper": Standing(
+        "IMDB, to a target", "imdb", ["general", *PAPER_PEERS], {"protocol": "paper"}, paper_searches(1)
+    ),
+    "cifar10-paper": Standing(
+        "CIFAR-10, ResNet-32",
+        "cifar10",
+        ["general"],
+        {"protocol": "paper", "learner": "resnet32", "epochs": 16, "seeds": 1},
+    ),
+}
+STANDINGS = STRICT | PAPER
+HEADLINE, HEADLINE_POLICIES = ("mnist", "mnist-noisy-long", "cifar10"), ("uniform", "general", "infobatch")
+
+
+def main() -> None:
+    for name in chosen(STANDINGS, __doc__):
+        each = STANDINGS[name]
+        learned = [policy(each.work, label, **options) for label, options in each.searches.items()]
+        record(name, compared(load(each.work), [*each.policies, *learned], WORK / each.work, **each.options))
+
+
+def subsection(name: str, result: Result) -> str:
+    rates = ", ".join(f"{rate:g}" for rate in result.get("lr_grid", ()))
+    introduction = f"{command(f'standings {name}')}." + (rates and f" Learning rates tried: {rates}.")
+    return titled(f"### {STANDINGS[name].title}", introduction, comparison(result))
+
+
+def stage_one_table(results: list[Result]) -> str:
+    sources = [result for result in results if result["stage_one"]]
+    searches = {row["policy"]: row for result in sources for row in result["stage_one"]}
+    rows = [
+        [
+            name,
+            ", ".join(filter(None, map(row.get, ("algorithm", "mode", "signal")))) or NONE,
+            (row["start"] or "blank") if "start" in row else NONE,
+            f"{row['episodes']:,} on {row['subset']:,}",
+            f"{duration(row['seconds'])} on {row['workers']}",
+            f"{100 * row['dev_accuracy']:.2f} against {100 * row['uniform_dev_accuracy']:.2f}",
+            row.get("saved", "the search's" if row["beats_uniform"] else "keep-everything"),
+        ]
+        for name, row in searches.items()
+    ]
+    header = [
+        "policy",
+        "search",
+        "start",
+        "episodes and subset",
+        "time and workers",
+        "dev accuracy %",
+        "saved",
+    ]
+    return table("Each search, and its final trial against uniform", header, rows, *sources)
+
+
+def section() -> str:
+    strict, paper = (
+        [subsection(name, result) for name in names for result in recorded(name)] for names in (STRICT, PAPER)
+    )
+    parts = [
+        titled(
+            "## Strict protocol",
+            "Each run has one thread, and stage one's cost is in the same one-core seconds. The\n"
+            "[shipped policies](shipped.md) were learned on the training splits of MNIST, CIFAR-10 and IMDB.",
+            strict,
+        ),
+        titled(
+            "## Paper protocol", "Every run uses the optimiser and the schedule of Fan et al. (2018).", paper
+        ),
+        titled(
+            "## Stage one",
+            f"{command('standings')} runs each search with one seed.",
+            [stage_one_table(recorded(*STANDINGS))],
+        ),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def draw_headline(path: Path) -> None:
+    """Draw a panel for each headline comparison that is stored. With none, there is no plot."""
+    panels = {STRICT[name].title: result for name in HEADLINE for result in recorded(name)}
+    if not panels:
+        path.unlink(missing_ok=True)
+        return
+    figure = Figure(figsize=(3.4 * len(panels), 2.9), dpi=110, layout="constrained")
+    for place, (title, result) in enumerate(panels.items()):
+        axes = figure.add_subplot(1, len(panels), place + 1, title=title)
+        shown = {
+            "rows": [row for row in result["rows"] if row["policy"] in HEADLINE_POLICIES],
+            "control": [row for row in result["control"] if row["epochs"] >= result["settings"]["epochs"]],
+        }
+        plots.final_accuracies(axes, shown, "train_seconds", "seconds of training, one core")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
 
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or TABLES:
-        TABLES[chosen]()
+    main()

@@ -1,10 +1,23 @@
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 
 import ndf
 from ndf import files
-from ndf.selectors.methods import find_method
+from ndf.data.dataset import Split
+from ndf.devices import threads
+from ndf.learners import LEARNERS, resnet
+from ndf.learners.learner import PROXY_SGD, Proxy
+from ndf.search.batched import run_batched
+from ndf.search.population import ProxyTask
 
 
 @pytest.fixture(autouse=True)
@@ -17,51 +30,142 @@ def importable(tmp_path, monkeypatch):
 def test_the_gpu_benchmark_stops_on_time_and_continues_to_every_figure(
     image_folder, text_folder, monkeypatch
 ):
-    from benchmarks import common, gpu, page_gpu
-    from ndf.learners import LEARNERS, resnet
+    from benchmarks import common, gpu
 
-    # ResNet-18's 11 million weights would take most of the time.
-    narrow = resnet.replace(
-        LEARNERS["resnet18"], network=resnet.partial(resnet.resnet, widths=(8, 16), blocks=1)
-    )
-    monkeypatch.setitem(LEARNERS, "resnet18", narrow)
-    monkeypatch.setattr(
-        common, "load", lambda name: ndf.load_data(text_folder if name == "imdb" else image_folder)
-    )
-    assert gpu.main(["--small", "--minutes", "0.01"]) == gpu.UNFINISHED
+    # The ResNets' size would take most of the time.
+    for name in ("resnet18", "resnet32"):
+        narrow = replace(LEARNERS[name], network=partial(resnet.resnet, widths=(8,), blocks=1))
+        monkeypatch.setitem(LEARNERS, name, narrow)
+    images, texts = ndf.load_data(image_folder), ndf.load_data(text_folder)
+    monkeypatch.setattr(common, "load", lambda name: texts if name == "imdb" else images)
+    with monkeypatch.context() as patch:
+        patch.setattr(gpu.episodes, "episodes_a_second", lambda *_, **__: signal.raise_signal(signal.SIGALRM))
+        assert gpu.main(["--small"]) == gpu.UNFINISHED
+    earlier = files.read_json(common.WORK / "gpu-small" / "results.json")
     assert gpu.main(["--small"]) == 0
     found = files.read_json(common.WORK / "gpu-small" / "results.json")
-    assert (
-        min(found["throughput-resnet32"]["examples_per_second"]["ours"])
-        > 0
-        < found["episodes-cifar10"]["together"]
-    )
+    assert found["share-lstm"] == earlier["share-lstm"] and "sampler" not in earlier
+    assert min(found["throughput-resnet32"]["examples_per_second"]["ours"]) > 0
+    assert found["episodes-cifar10"]["proxy"] > 0 < found["episodes-cifar10"]["real"]
     assert [row["policy"] for row in found["resnet18-30"]["rows"]] == ["uniform", "general", "infobatch"]
-    assert "\n".join(page_gpu.sections(found)).count("| --- | --- |") >= 9
+    assert "\n".join(gpu.tables(found)).count(f"Measured at commit {common.COMMIT},") == 10
     assert len(found["sampler"]["rows"]) == 10 and found["resnet32-paper"]["protocol"] == "paper"
     assert (common.WORK / "gpu-small" / "adaptive-sampling" / "draws.png").exists()
 
 
-@pytest.mark.parametrize("name", ["general", "general-losses"])
-def test_a_general_recipe_moves_its_sketch_on_each_kind_of_task(name, monkeypatch):
+def test_the_results_page_is_what_the_result_files_give():
+    from benchmarks import common, page
+
+    assert (common.DOCS / "results.md").read_text(encoding="utf-8") == page.page()
+
+
+def test_each_result_makes_a_page_alone_and_every_table_names_its_commit(tmp_path, monkeypatch):
+    from benchmarks import common, page, standings
+
+    stored = list(common.RESULTS.glob("*.json"))
+    monkeypatch.setattr(common, "RESULTS", tmp_path)
+    assert re.findall("^## .*", page.page(), re.M) == ["## Unmeasured"]
+    standings.draw_headline(tmp_path / "headline.png")
+    assert not (tmp_path / "headline.png").exists()
+    for path in stored:
+        copy = Path(shutil.copy(path, tmp_path))
+        text, commit = page.page(), files.read_json(copy).get("commit", "660834b or earlier")
+        assert text.count("\n| --- ") == text.count(f"|\n\nMeasured at commit {commit},") > 0, path.name
+        assert "](#" not in text
+        copy.unlink()
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_the_recorded_commit_is_the_last_to_change_the_package(tmp_path):
+    from benchmarks.common import package_commit
+
+    def git(*arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        return subprocess.check_output(["git", *identity, *arguments], text=True).strip()
+
+    package = tmp_path / "package"
+    files.write(package / "code.py", "")
+    assert package_commit(package) == "unknown"
+    git("init", "-q")
+    git("add", ".")
+    git("commit", "-qm", "Add the package")
+    commit = git("rev-parse", "--short", "HEAD")
+    git("commit", "-qm", "Change nothing in it", "--allow-empty")
+    assert package_commit(package) == commit
+    files.write(package / "code.py", "edited = True")
+    assert package_commit(package) == f"{commit}-edited"
+
+
+def noisy_task(seed):
+    """Four clusters, with 40% of the training labels wrong."""
+    random = torch.Generator().manual_seed(seed)
+    labels = torch.randint(4, (756,), generator=random)
+    inputs = 3 * torch.eye(15)[labels] + torch.randn(756, 15, generator=random)
+    shifts = (torch.rand(256, generator=random) < 0.4) * torch.randint(1, 4, (256,), generator=random)
+    return ProxyTask(
+        train=Split(inputs[:256], (labels[:256] + shifts) % 4),
+        dev=Split(inputs[256:], labels[256:]),
+        classes=4,
+        proxy=Proxy(recipe=replace(PROXY_SGD, epochs=6, batch_size=64), hidden=16),
+    )
+
+
+@pytest.fixture
+def learn(monkeypatch):
+    """Run `pipelines/general.py` in short rounds of small, made-up tasks."""
     from pipelines import general, tasks
 
-    names, usual, _ = general.RECIPES[name]
+    def draw_task(sources, seed, **_):
+        return tasks.Drawn(noisy_task(seed), "clusters", noisy=True, imbalanced=False, weighted=False)
+
     small = {
-        tasks.Real: tasks.Real(
-            "digits", "mlp-small", 200, 200, 3, wrong=0.3, classes=(3, 8, 9), batch_size=32
-        ),
-        tasks.Clusters: tasks.Clusters(3, 1.0, 400, 3),
-        tasks.Regression: tasks.Regression(0.1, 200, 3),
+        "load_sources": dict,
+        "draw_task": draw_task,
+        "ROUND": 4,
+        "SAVE_EVERY": 4,
+        "FIT_STEPS": 20,
+        "FIT_DRAWS": 8,
     }
-    monkeypatch.setitem(general.RECIPES, name, (names, [small[kind] for kind in {*map(type, usual)}], 16))
-    general.learn(name, Path("p"), workers=1)
-    learned = ndf.load_policy("p")
-    assert learned.shape() == find_method(name).policy.shape()
-    assert not learned.weights.equal(general.sketch(name).weights)
+    for name, value in small.items():
+        monkeypatch.setattr(general, name, value)
+
+    def learn(name, count, folder, *more):
+        options = ["--tasks", str(count), "--folder", folder, "--workers", "1", "--device", "cpu", *more]
+        monkeypatch.setattr(sys, "argv", ["general.py", name, *options])
+        with threads(1):
+            general.main()
+        (path,) = Path(folder).glob(f"*-{count}.safetensors")
+        return ndf.load_policy(path)
+
+    return learn
 
 
-def test_the_results_page_is_what_the_result_files_give():
-    from benchmarks import page
+@pytest.mark.parametrize("name", ["general", "general-losses"])
+def test_an_interrupted_general_search_resumes_to_the_same_weights(name, learn, monkeypatch):
+    from pipelines import general
 
-    assert page.PAGE.read_text(encoding="utf-8") == page.page()
+    def interrupt(search):
+        raise KeyboardInterrupt
+
+    whole = learn(name, 8, "whole")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(general.Search, "report", interrupt)  # The report follows each save.
+        learn(name, 8, "parts")
+    assert len(general.Search(name, Path("parts", f"{name}.ndf")).history) == 4
+    assert learn(name, 8, "parts").weights.equal(whole.weights)
+    assert not whole.weights.equal(general.blank(name).weights)
+
+
+def test_the_general_search_lowers_the_dev_error_and_shuffled_rewards_do_not(learn):
+    from pipelines import general
+
+    def dev_error(policy):
+        outcomes = [
+            next(run_batched(noisy_task(seed), policy, 2, seed, weighted=False)) for seed in range(12)
+        ]
+        return torch.stack([each.margin < 0 for each in outcomes]).float().mean().item()
+
+    blank = dev_error(general.blank("general"))
+    learned = dev_error(learn("general", 32, "learned"))
+    shuffled = dev_error(learn("general", 32, "shuffled", "--shuffled"))
+    assert learned < 0.85 * blank < shuffled
