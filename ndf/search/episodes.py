@@ -21,9 +21,9 @@ from ndf.policy.network import NetworkPolicy
 from ndf.search.batched import EARLY_DEV, run_batched, smooth_hits
 from ndf.search.population import DEV_FOR_POLICY, ProxyTask
 from ndf.search.rewards import REWARDS, discounted_returns
-from ndf.selectors.learned import Decisions, Watch
+from ndf.selectors.learned import Decisions, Watch, needs_of
 from ndf.selectors.methods import Method, network_selector
-from ndf.selectors.protocol import Context, Selector
+from ndf.selectors.protocol import Context, Needs, Selector
 from ndf.training.loop import Training
 from ndf.training.setup import Setup
 from ndf.training.sources import Source
@@ -133,6 +133,12 @@ class _Explorer(Method):
 
     watch: Watch | None = None
     coins: int = 0
+
+    @property
+    def needs(self) -> Needs:
+        """Its network runs even if it keeps everything, as a control does."""
+        assert isinstance(self.policy, NetworkPolicy)
+        return needs_of(self.policy)
 
     def __call__(self, context: Context) -> Selector:
         assert isinstance(self.policy, NetworkPolicy)
