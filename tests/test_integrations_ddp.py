@@ -10,4 +10,5 @@ def test_two_ranks_train_on_the_weighted_loss_and_refuse_to_share_a_batch(tmp_pa
     for rank in (first, second):
         torch.testing.assert_close(rank["trainer"], wanted)
         torch.testing.assert_close(rank["lightning"], (first["weighted"] + second["weighted"]) / 2)
+        assert rank["weighted batches"] == (19, 0)
         assert ["use data parallelism alone" in message for message in rank["refusals"]] == [True, True]

@@ -4,7 +4,7 @@ from pathlib import Path
 import lightning
 import pytest
 import torch
-from helpers import drop_easy, favour_hard, same_weights
+from helpers import drop_easy, favour_hard, random_policy, same_weights
 from lightning.pytorch.callbacks import (
     GradientAccumulationScheduler,
     ModelCheckpoint,
@@ -43,8 +43,8 @@ class Table(lightning.LightningModule):
     def training_step(self, batch):
         rows, labels = batch
         self.seen.append(rows)
-        losses = nn.functional.cross_entropy(self(rows), labels, reduction="none")
-        known = {"logits": self(rows), "labels": labels, "losses": losses}
+        losses = nn.functional.cross_entropy(logits := self(rows), labels, reduction="none")
+        known = {"logits": logits, "labels": labels, "losses": losses}
         return {"loss": losses.mean(), **{name: known[name] for name in self.report}}
 
     def validation_step(self, batch):
@@ -86,7 +86,7 @@ def test_lightning_selects_validates_and_finishes_its_schedule(options, batches,
     assert (torch.cat(module.seen[30:]) < 105).float().mean() < 0.15
 
 
-@pytest.mark.parametrize("policy", [favour_hard(), drop_easy("fresh")])
+@pytest.mark.parametrize("policy", [random_policy(), drop_easy("fresh", weighted=True)])
 @pytest.mark.parametrize(
     ("every", "name"), [({"every_n_train_steps": 30}, "step=30.ckpt"), ({}, "step=42.ckpt")]
 )
@@ -94,6 +94,20 @@ def test_lightning_resumes_to_identical_weights(policy, every, name, tmp_path):
     fit(whole := Table(), policy, [ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **every)], max_epochs=4)
     fit(resumed := Table(), policy, resume=tmp_path / name, max_epochs=4)
     assert 0 < len(resumed.seen) < len(whole.seen) and same_weights(resumed, whole)
+
+
+@pytest.mark.parametrize("detached", [False, True])
+def test_a_checkpoint_after_the_first_batch_holds_whether_weights_are_applied(detached, tmp_path):
+    class Reporting(Table):
+        def training_step(self, batch):
+            outputs = super().training_step(batch)
+            return outputs | {"losses": outputs["losses"].detach()} if detached else outputs
+
+    policy = favour_hard(weighted=True)
+    saving = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    fit(whole := Reporting(("losses",)), policy, [saving], max_steps=24)
+    batches = fit(resumed := Reporting(("losses",)), policy, resume=tmp_path / "step=1.ckpt", max_steps=24)
+    assert same_weights(resumed, whole) and (batches.weights is None) == detached
 
 
 def test_lightnings_rate_finder_a_skipped_batch_a_second_fit_and_weight_averaging(tmp_path):
@@ -152,7 +166,7 @@ class Linear(lightning.LightningModule):
         self.selection, self.style = selection, style
         self.automatic_optimization = "manual" not in style
         self.table, self.head = nn.Embedding.from_pretrained(torch.randn(210, 4)), nn.Linear(4, 2)
-        self.got = self.wanted = self.unweighted = 0
+        self.got = self.wanted = self.unweighted = self.weighted_batches = 0
 
     def forward(self, rows):
         return self.head(self.table(rows))
@@ -163,6 +177,7 @@ class Linear(lightning.LightningModule):
             losses = nn.functional.cross_entropy(self(rows), labels, reduction="none")
         losses = losses / self.trainer.accumulate_grad_batches
         weights = self.selection.batches.weights
+        self.weighted_batches += weights is not None
         weighted = losses if weights is None else losses * weights
         self.wanted += torch.autograd.grad(weighted.mean(), self.head.weight, retain_graph=True)[0]
         self.unweighted += torch.autograd.grad(losses.mean(), self.head.weight)[0]
@@ -210,19 +225,23 @@ def fit_linear(style, policy="infobatch", compiled=False, **options):
         ("manual observe", {}),
     ],
 )
-def test_lightning_trains_on_the_weighted_loss(style, options):
-    module, tolerance = fit_linear(style, **options), 0.02 if "precision" in options else 1e-5
+@pytest.mark.parametrize("policy", ["infobatch", random_policy()], ids=["infobatch", "learned"])
+def test_lightning_trains_on_the_weighted_loss(policy, style, options):
+    module, tolerance = fit_linear(style, policy, **options), 0.02 if "precision" in options else 1e-5
     torch.testing.assert_close(module.got, module.wanted, atol=tolerance, rtol=0)
-    assert (module.got - module.unweighted).abs().max() > 0.2
+    assert (module.got - module.unweighted).abs().max() > max(0.02, 10 * tolerance)
     assert ("training_step" in vars(module)) == ("compiled" in options)
 
 
-@pytest.mark.parametrize("style", ["detached", "unrelated", "manual"])
-def test_outputs_that_cannot_be_weighted_are_refused_only_if_the_policy_sets_weights(style):
-    module = fit_linear(style, "uniform")
+@pytest.mark.parametrize(
+    ("style", "compiled"), [("detached", False), ("unrelated", False), ("manual", False), ("logits", True)]
+)
+def test_where_weights_cannot_be_applied_a_learned_policy_sets_none_and_infobatch_refuses(style, compiled):
+    module = fit_linear(style, random_policy(), compiled)
     torch.testing.assert_close(module.got, module.unweighted)
+    assert module.weighted_batches == 0 and module.selection.batches.step == 42
     with pytest.raises(ndf.NdfError, match="loss weights cannot be applied"):
-        fit_linear(style)
+        fit_linear(style, "infobatch", compiled)
 
 
 def test_an_optimiser_that_repeats_the_step_observes_each_batch_once():

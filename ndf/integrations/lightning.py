@@ -134,7 +134,7 @@ class Selection(Callback):
         """
         if self._selected and self.batches is not None:
             # An optimiser such as L-BFGS runs `training_step` several times on one batch.
-            self._weighting = self._weighting or Weighting(self.batches.observe(outputs, labels))
+            self._weighting = self._weighting or Weighting(self.batches, outputs, labels)
             self._weighting.attach(outputs)
             self._reported = True
 
@@ -185,10 +185,10 @@ class Selection(Callback):
                 'training_step must return {"loss": loss, "logits": logits, "labels": labels}, '
                 'or {"loss": loss, "losses": one loss for each example}'
             )
-        elif not self._weighting.applied:
-            raise NdfError(
-                "the policy's loss weights cannot be applied: return the logits or losses that the loss "
-                "comes from, not detached, or pass them to selection.observe before you compute the loss"
+        else:
+            self._weighting.finish(
+                "return the logits or losses that the loss comes from, not detached, "
+                "or pass them to selection.observe before you compute the loss"
             )
         updates = trainer.global_step - self._began[1]
         if self._assumed_updates and updates != self._assumed_updates * self.batches.step:

@@ -100,13 +100,14 @@ class SelectingTrainer(Trainer):
         def hook(_: nn.Module, __: Any, passed: dict[str, Any], outputs: Any) -> None:
             nonlocal weighting
             batch = given | {"num_items_in_batch": passed.get("num_items_in_batch")}
+            named = outputs if isinstance(outputs, dict) else {}
             if weighting is None:
-                weights = self.batches.observe(*self._outcome(outputs, batch))
-                if weights is not None and layout and isinstance(outputs, dict) and "logits" in outputs:
-                    weights = (weights[:, None] * _members(batch, outputs["logits"])).sum(0, keepdim=True)
-                weighting = Weighting(weights)
+                weighting = Weighting(self.batches, *self._outcome(outputs, batch))
+                if weighting.weights is not None and layout and "logits" in named:
+                    members = _members(batch, outputs["logits"])
+                    weighting.weights = (weighting.weights[:, None] * members).sum(0, keepdim=True)
             if weighting.weights is not None:
-                if opaque and isinstance(outputs, dict) and "loss" in outputs:
+                if opaque and "loss" in named:
                     self._rebuild_loss(outputs, batch)
                 for logits in _all_logits(outputs):
                     weighting.attach(logits)
@@ -117,11 +118,7 @@ class SelectingTrainer(Trainer):
             loss = super().training_step(model, inputs, *more, **keywords)
         if weighting is None:
             raise NdfError("the policy needs the model's outputs, so compute_loss must call model(...)")
-        if not weighting.applied:
-            raise NdfError(
-                "the policy's loss weights cannot be applied, because the loss does not come from the logits "
-                "that the model returns; use them in compute_loss, or choose a policy without weights"
-            )
+        weighting.finish("compute the loss from the logits that the model returns, or use a learned policy")
         return loss
 
     def _rebuild_loss(self, outputs: Any, inputs: dict[str, Any]) -> None:

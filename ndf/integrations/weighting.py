@@ -6,15 +6,34 @@ needs no knowledge of how the loss is defined, averaged or scaled, and it never 
 
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from ndf.errors import NdfError
+from ndf.loader.select import Batches
+from ndf.ranks import Ranks
 
 
 class Weighting:
-    """This holds one batch's loss weights, if it has any, and records whether they reached a gradient."""
+    """This observes one batch, holds its loss weights, and records whether they reached a gradient.
 
-    def __init__(self, weights: Tensor | None) -> None:
-        self.weights = weights
-        self.applied = weights is None
+    A learned policy sets no weights until it is promised that they will be applied. Its first batch is
+    therefore a trial with weights of one, and the promise is made only if those reach a gradient.
+    """
+
+    def __init__(self, batches: Batches, outputs: Tensor, labels: Tensor | None = None) -> None:
+        self.batches, self.weights = batches, batches.observe(outputs, labels)
+        self.trial = batches.step == 1 and batches.weights_are_optional and self.weights is None
+        if self.trial:
+            self.weights = torch.ones(batches.batch_size, dtype=torch.float32, device=outputs.device)
+        self.applied = self.weights is None
+
+    def finish(self, advice: str) -> None:
+        """Call this after the backward pass. `advice` tells the user how to let the weights through."""
+        if self.trial and all(Ranks.current().collect(self.applied)):
+            self.batches.use_weights()
+        if not (self.applied or self.batches.weights_are_optional):
+            raise NdfError(f"the policy's loss weights cannot be applied: {advice}")
 
     def attach(self, outputs: Any) -> None:
         """Weight the gradient of logits or per-example losses whose leading dimensions match the weights."""

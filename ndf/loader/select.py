@@ -120,6 +120,11 @@ class Batches:
         """The multipliers of the latest batch's losses, on the device of the outputs last observed."""
         return None if self._weights is None else self._weights.to(self._device, non_blocking=True)
 
+    @property
+    def weights_are_optional(self) -> bool:
+        """A learned policy also works without loss weights. A baseline that sets any depends on them."""
+        return self._method.learned is not None
+
     @cached_property
     def _driver(self) -> Driver:
         """This is made on first use, by when a framework has set up its process group."""
