@@ -63,12 +63,13 @@ def mean_loss(outputs: Tensor, labels: Tensor | None, weights: Tensor | None) ->
     if labels is None:
         losses = outputs.flatten()
     else:
-        logits, labels = _as_logits(outputs.float().reshape(len(outputs), -1)), labels.to(outputs.device)
+        outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+        logits, labels = _as_logits(outputs.reshape(len(outputs), -1)), labels.to(outputs.device)
         if labels.shape == logits.shape:
-            targets = labels.float()
+            targets = labels.to(logits)
         elif labels.is_floating_point():
             labelled = labels.flatten() != IGNORED
-            targets = torch.stack([1 - labels.flatten(), labels.flatten()], 1).float() * labelled[:, None]
+            targets = torch.stack([1 - labels.flatten(), labels.flatten()], 1).to(logits) * labelled[:, None]
             count = labelled.sum().clamp(min=1)
         else:
             targets = labels.flatten().long()

@@ -89,8 +89,9 @@ class Batches:
         self._seed, self._scorer, self._ahead = scorer.seed, scorer, ahead
         # Without a generator of its own, a DataLoader draws from the global one.
         options.setdefault("generator", seeds.generator(self._seed, "loader"))
+        self._requests = _Requests()
         self._loader: DataLoader[Any] = DataLoader(
-            scorer.reader, batch_size=None, sampler=_Requests(self), collate_fn=Reader.unchanged, **options
+            scorer.reader, batch_size=None, sampler=self._requests, collate_fn=Reader.unchanged, **options
         )
         self._yielded, self._restored = 0, False
         self._span = range(0)  # These are the steps of the latest loop.
@@ -173,6 +174,7 @@ class Batches:
             raise NdfError(f"all {self.steps:,} batches have been used; to loop once an epoch, pass epochs=")
         done = start % len(self) if self._restored else 0  # An interrupted loop had got this far.
         self._span = range(start, min(start + len(self) - done, self.steps))
+        self._requests.plan = self._driver, self._span
         loader = iter(self._loader)
         for _ in self._span:
             if self._yielded - self.step > self._ahead:
@@ -231,14 +233,13 @@ class Batches:
 class _Requests:
     """This is the DataLoader's sampler. It yields each step's rows, with a seed for reading them."""
 
-    def __init__(self, owner: Batches) -> None:
-        self.owner = owner
+    plan: tuple[Driver, range]  # A reference to the batches instead would keep a finished run in memory.
 
     def __iter__(self) -> Iterator[tuple[int, list[int]]]:
-        owner, driver = self.owner, self.owner._driver
-        for step in owner._span:
+        driver, steps = self.plan
+        for step in steps:
             with torch.autocast(
                 "cpu", enabled=False
             ):  # A policy's choices must not depend on the loop's precision.
                 rows = driver.batch(step).indices.tolist()
-            yield seeds.derive(owner._seed, "read", step, driver.ranks.rank), rows
+            yield seeds.derive(driver.context.seed, "read", step, driver.ranks.rank), rows
