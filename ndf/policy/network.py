@@ -163,7 +163,12 @@ class NetworkPolicy(Policy):
         def known(names: object, table: dict[str, Any]) -> bool:
             return isinstance(names, tuple) and all(name in list(table) for name in names)
 
-        return super().checks() | {
+        common = super().checks()
+        per_class = isinstance(self.features, tuple) and any(
+            name in self.features for name in features.PER_CLASS
+        )
+        return common | {
+            "classes": common["classes"] and (self.classes is not None or not per_class),
             "features": known(self.features, features.EXAMPLE_FEATURES) and bool(self.features),
             "run_features": known(self.run_features, features.RUN_FEATURES),
             "hidden": within(self.hidden, int, 1, 4096),
@@ -172,5 +177,9 @@ class NetworkPolicy(Policy):
             "pool": within(self.pool, int, 1, 64),
             "sharpness": within(self.sharpness, float, 0.1, 100),
             "max_weight": within(self.max_weight, float, 1, 100),
-            "fallback": self.fallback is None or isinstance(self.fallback, NetworkPolicy),
+            "fallback": self.fallback is None
+            or (
+                isinstance(self.fallback, NetworkPolicy)
+                and (self.fallback.mode, self.fallback.signal) == (self.mode, self.signal)
+            ),
         }
