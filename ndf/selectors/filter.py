@@ -18,6 +18,7 @@ class Filter(LearnedSelector):
         self.upcoming = self.stream.rest  # The stream, from the position of the slowest run on.
         self.position = self.queue.new_zeros(*context.runs, 1)  # Each run's place in `upcoming`.
         self.furthest = 0
+        self.offered = 0  # This counts the candidates in the selection statistics.
         self.keep_rate = 1.0  # The lowest of any run, in the last scan.
 
     def choose(self, step: int) -> Batch:
@@ -50,6 +51,11 @@ class Filter(LearnedSelector):
         self.furthest = fastest - slowest
 
     def _report(self, step: int, indices: Tensor, scored: Scored, keep: Tensor, used: Tensor) -> None:
-        self.record(step, indices, scored.loss, keep)
+        if self.statistics:  # A scan may span several passes, which are counted apart.
+            size, progress = self.context.size, step / self.context.steps
+            cuts = list(range(size - self.offered % size, len(indices), size))
+            for part in zip(*(each.tensor_split(cuts) for each in (indices, scored.loss, keep)), strict=True):
+                self.statistics.record(part[0], part[1], part[2], progress, self.offered // size + 1)
+                self.offered += len(part[0])
         if self.watch:
             self.watch(Decisions(step, scored.inputs, self.run_inputs, keep, used))

@@ -91,7 +91,9 @@ class LearnedSelector(QueueSelector):
         log_rates = policy.log_rates(scores)
         # An example that was seen but gave no outcome has nothing to be judged by, so it gets the average.
         unknown = (candidates.seen & candidates.loss.isnan()).float()
-        log_rates = log_rates.lerp(log_rates.exp().mean(-1, keepdim=True).log(), unknown)
+        known = 1 - unknown + 1e-9  # If none is known, this averages over all of them.
+        average = (log_rates.exp() * known).sum(-1, keepdim=True) / known.sum(-1, keepdim=True)
+        log_rates = log_rates.lerp(average.log(), unknown)
         return Scored(inputs, candidates.loss, log_rates, corrections)
 
     def _run(self, step: int) -> features.Run:

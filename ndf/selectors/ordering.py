@@ -33,6 +33,10 @@ class Ordering(LearnedSelector):
         urgency = waited.log_().mul_(policy.sharpness)
         priority = self.noise(indices.shape[-1]).logit(1e-7) + urgency
         priority.add_(scored.log_rates, alpha=policy.sharpness)
+        if policy.mode == "reorder" and not self.waiting.shape[-1]:
+            # A batch that spans two passes must not hold an example twice.
+            queued = torch.zeros_like(self.context.table.seen).scatter_(-1, self.queue, True)
+            priority.masked_fill_(queued.gather(-1, indices), -torch.inf)
 
         count = min(self.draw_size, indices.shape[-1])
         places = (
