@@ -43,7 +43,14 @@ def demo(as_json: bool, **settings: Any) -> None:
     help="Keep or drop, choose what comes next, or only reorder each pass.  "
     "[default: order for es, else filter]",
 )
-@options.choice("--algorithm", "es", "reinforce", "actor-critic", "ppo", "q-learning", help="How to search.")
+@click.option(
+    "--algorithm",
+    metavar="NAME",
+    type=str.lower,  # The search checks the name against its own table, which imports torch.
+    default="es",
+    show_default=True,
+    help="How to search: es, reinforce, actor-critic, ppo or q-learning.",
+)
 @options.choice("--signal", "remembered", "fresh", help="The last training loss, or a new forward pass.")
 @click.option(
     "--start",
