@@ -1,6 +1,9 @@
+import gc
 import io
 import random
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import cycle
 
 import datasets
 import numpy as np
@@ -121,12 +124,24 @@ METHODS = {
 class Scripted(Probe):
     """A method's selector, driven by a learner whose loss on each example is fixed."""
 
-    def __init__(self, method, losses, batch_size=10, steps=100, seed=0, labels=None, reference=None, **more):
+    def __init__(
+        self,
+        method,
+        losses,
+        batch_size=10,
+        steps=100,
+        seed=0,
+        labels=None,
+        reference=None,
+        dev_losses=(0.5,),
+        **more,
+    ):
         chance = (-losses).exp()
         self.labels = torch.zeros(len(losses), dtype=torch.long) if labels is None else labels
         pair = torch.stack([chance, 1 - chance], 1).log()
         self.logits = torch.where(self.labels[:, None] == 0, pair, pair.flip(1))
         self.reference, self.scored, self.batches, self.weights = reference, [], [], []
+        self.dev_losses = cycle(dev_losses)
         self.context = Context(
             labels=self.labels, classes=2, batch_size=batch_size, steps=steps, seed=seed, probe=self, **more
         )
@@ -138,6 +153,7 @@ class Scripted(Probe):
             self.driver.observe_logits(self.logits[indices])
             self.batches.append(indices)
             self.weights.append(weights)
+        self.driver.flush()
         self.order = torch.cat(self.batches)
 
     def score(self, indices):
@@ -147,7 +163,24 @@ class Scripted(Probe):
     def reference_losses(self):
         return self.reference
 
+    def score_dev(self):
+        return Outcome.of_losses(torch.tensor([next(self.dev_losses)]))
+
+    def feature_bank(self, detailed):
+        bank = torch.randn(len(self.labels), 32, generator=torch.Generator().manual_seed(0))
+        return torch.nn.functional.normalize(bank)
+
 
 def same_weights(first, second):
     other = second.state_dict()
     return all(torch.equal(tensor, other[name]) for name, tensor in first.state_dict().items())
+
+
+@contextmanager
+def no_cycle_collector():
+    """Inside this, an object is freed only if no reference cycle holds it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

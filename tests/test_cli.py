@@ -3,18 +3,23 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import COLOURS, MOODS, cli, drop_easy, picture, refused
+from helpers import COLOURS, MOODS, cli, drop_easy, picture, random_policy, refused
+from released import V1
 from safetensors.torch import load_file
 
 from ndf import files
 from ndf.learners import LEARNERS
-from ndf.search.algorithms import ALGORITHMS
-from ndf.selectors.methods import BASELINES
+from ndf.policy import features
 from ndf.policy.file import save_policy
+from ndf.policy.network import NetworkPolicy
+from ndf.search.algorithms import ALGORITHMS
+from ndf.search.algorithms.reinforce import initial_policy
+from ndf.selectors.baselines import BASELINES
 
 ROOT = Path(__file__).parents[1]
 
@@ -44,16 +49,33 @@ def test_help_does_not_import_torch():
     assert not any(heavy in done.stderr for heavy in ("torch", "numpy", "rich"))
 
 
-def test_help_names_what_the_tables_hold():
-    text = "".join((cli("train-policy", "--help").stdout + cli("apply-policy", "--help").stdout).split())
-    full_size = [name for name, learner in LEARNERS.items() if learner.proxy]
-    assert all(name in text for name in (*BASELINES, *ALGORITHMS, *full_size))
+def test_the_names_in_the_help_are_in_the_tables():
+    def listed(command, before, after):
+        text = " ".join(cli(command, "--help").stdout.split()).replace("- ", "-")
+        return set(text.partition(before)[2].partition(after)[0].replace(" or ", ", ").split(", "))
+
+    assert {"uniform", "rho-loss"} < listed("apply-policy", "or a baseline: ", ".") <= set(BASELINES)
+    assert {"es", "ppo"} < listed("train-policy", "How to search: ", ".") <= set(ALGORITHMS)
+    assert {"mlp", "lstm"} < listed("train-policy", "--learner TEXT ", ", a torchvision") <= set(LEARNERS)
 
 
 def test_both_stages_and_inspect(tmp_path):
     path, noisy = tmp_path / "new" / "p.safetensors", ("digits", "--label-noise", 0.3)
-    learned = as_json("train-policy", *noisy, "--episodes", 8, "--epochs", 2, "--workers", 1, "--out", path)
-    assert learned["about"]["data"]["label_noise"] == 0.3 and learned["format_version"] == 1
+    learned = as_json(
+        "train-policy",
+        *noisy,
+        "--start",
+        "blank",
+        "--episodes",
+        8,
+        "--epochs",
+        2,
+        "--workers",
+        1,
+        "--out",
+        path,
+    )
+    assert learned["about"]["data"]["label_noise"] == 0.3 and learned["format_version"] == 2
     assert "Stage one: return by episode" in Path(f"{path}.html").read_text()
     assert as_json("inspect", path)["about"] == learned["about"]
     shown = cli("inspect", path).stdout
@@ -156,6 +178,7 @@ def test_tensorboard_gets_the_curve(tmp_path):
         ("apply-policy --policy uniform --labels missing.csv:x", "cannot read missing.csv"),
         ("apply-policy --policy uniform --learner lstm", "reads texts"),
         ("apply-policy --policy uniform --learner vit", "unknown learner"),
+        ("train-policy --algorithm Annealing", "unknown algorithm 'annealing'; choose from es, reinforce"),
         ("train-policy --discount 2", "--discount"),
         ("train-policy --subset 3", "at least 32"),
         ("train-policy --target 0.9", "--reward speed"),
@@ -180,3 +203,35 @@ def test_running_out_of_memory_gets_one_line(tmp_path, monkeypatch):
 
     monkeypatch.setattr("ndf.data.dataset.Split.to", fail)
     assert "smaller --batch-size" in refused("apply-policy", "--policy", "uniform", "--out", tmp_path)
+
+
+FORMAT_1 = ("filter", "order", "from-losses")
+FORMAT_2 = {
+    **{
+        f"{mode} {signal}": random_policy(mode, signal)
+        for mode in ("filter", "order", "reorder")
+        for signal in ("remembered", "fresh")
+    },
+    "losses": random_policy(names=features.LOSSES),
+    "fallback": replace(random_policy(), fallback=random_policy(names=features.LOSSES)),
+    "paper": initial_policy("filter", "remembered", 10, 0),
+    "paper fresh": initial_policy("order", "fresh", 150, 0),
+    "everything": NetworkPolicy.keep_everything("order", "remembered"),
+}
+
+
+@pytest.mark.parametrize("name", [*FORMAT_1, *FORMAT_2])
+def test_inspect_describes_every_kind_of_policy(name, tmp_path):
+    path = V1 / f"{name}.safetensors"
+    if name in FORMAT_2:
+        save_policy(FORMAT_2[name], path := tmp_path / "p")
+    found, shown = as_json("inspect", path), cli("inspect", path).stdout
+    keep = torch.tensor(found["keeps"]["keep"])
+    assert found["format_version"] == 1 + (name in FORMAT_2) and found["keeps"]["meaning"] in shown
+    assert keep.shape == (7, 5) and 0 < keep.min() <= keep.max() <= 1
+    assert (keep == 1).all() == (name == "everything")
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_inspect_gives_a_baselines_rule(name):
+    assert (rule := as_json("inspect", name)["rule"]) and rule in cli("inspect", name).stdout

@@ -6,17 +6,17 @@ from dataclasses import replace
 from statistics import fmean
 
 import pytest
-from helpers import by_difficulty, cli, drop_easy
+from helpers import by_margin, cli, drop_easy
 
 import ndf
 from ndf.comparison import paper, speedup, training_runner
 from ndf.comparison.arms import Arm
 from ndf.comparison.runner import Job, RunResult
+from ndf.policy.file import save_policy
 from ndf.progress import Progress
 from ndf.selectors.methods import UNIFORM, Method
-from ndf.policy.file import save_policy
 from ndf.stats import mean_and_margin
-from ndf.training.setup import make_setup
+from ndf.training.setup import RunConfig, make_setup
 
 CURVE = [(10, 0.80), (20, 0.90), (40, 0.94), (80, 0.93)]
 QUICK = {"epochs": 0.5, "seeds": 2, "workers": 1, "control_limit": 2, "device": "cpu", "learner": "mlp-small"}
@@ -127,7 +127,7 @@ def test_the_paper_protocols_share_is_of_examples_to_the_target():
 
 
 def test_uniform_against_itself_on_other_seeds_is_no_measurable_gain(digits):
-    setup, seeds = make_setup(digits, learner="mlp-small", device="cpu"), itertools.count()
+    setup, seeds = make_setup(digits, RunConfig(learner="mlp-small", device="cpu")), itertools.count()
 
     def uniform(epochs, seeds):
         jobs = [Job(UNIFORM, epochs, setup.recipe.lr, seed) for seed in seeds]
@@ -248,7 +248,7 @@ def test_a_run_is_reused_only_for_the_same_data_settings_policy_and_version(
     assert rerun() == {"uniform", "mine"}
     save_policy(replace(drop_easy(), about={"renamed": True}), tmp_path / "mine")
     assert rerun() == set()
-    save_policy(by_difficulty(*range(7)), tmp_path / "mine")
+    save_policy(by_margin(0, 6), tmp_path / "mine")
     assert rerun() == {"mine"}
     assert rerun(batch_size=16) == rerun(ndf.load_data("digits", label_noise=0.1)) == {"uniform", "mine"}
     monkeypatch.setattr(training_runner, "__version__", "99")
@@ -268,7 +268,8 @@ def test_the_paper_protocol_stops_at_the_target_and_randdrop_follows_the_policy(
     assert jobs[-1].method.settings[0] == 1 - kept / offered
 
 
-def test_the_command_prints_a_table_and_a_verdict_and_writes_json_and_csv(tmp_path):
+def test_the_command_prints_a_table_and_a_verdict_and_writes_json_and_csv(tmp_path, monkeypatch):
+    monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
     save_policy(
         replace(drop_easy(), about={"seconds": 30, "workers": 2}), path := tmp_path / "=mine.safetensors"
     )
@@ -277,6 +278,8 @@ def test_the_command_prints_a_table_and_a_verdict_and_writes_json_and_csv(tmp_pa
         "--policy",
         path,
         "--epochs",
+        0.5,
+        "--control-limit",
         1,
         "--seeds",
         2,

@@ -11,7 +11,7 @@ from helpers import COLOURS, picture, write_split
 from PIL import Image
 
 import ndf
-from ndf.data.augment import augment
+from ndf.data.augment import draw_moves, moved
 from ndf.data.encoding.images import ImageEncoder
 from ndf.data.encoding.text import PAD, UNKNOWN, TextEncoder
 from ndf.data.labels import read_labels
@@ -188,7 +188,7 @@ def test_augmentation_gives_every_shift_and_flip_and_nothing_else():
     image = torch.arange(5 * 6 * 3, dtype=torch.uint8).view(5, 6, 3)
     padded = np.pad(image, ((1, 1), (1, 1), (0, 0)), "edge")
     crops = [padded[row : row + 5, column : column + 6] for row in range(3) for column in range(3)]
-    made = augment(image.expand(400, -1, -1, -1), 1, True, torch.Generator().manual_seed(0))
+    made = moved(image.expand(400, -1, -1, -1), draw_moves(400, 1, True, torch.Generator().manual_seed(0)))
     assert {each.numpy().tobytes() for each in made} == {c[:, ::d].tobytes() for c in crops for d in (1, -1)}
 
 

@@ -5,15 +5,11 @@ import json
 
 import pytest
 import torch
-from helpers import by_difficulty, cli, write_table
+from helpers import cli, write_table
 
 import ndf
 from ndf import files
-from ndf.data.dataset import Split
-from ndf.selectors.methods import Method
-from ndf.training.loop import Training
 from ndf.training.scoring import accuracy_of
-from ndf.training.setup import make_setup
 
 
 def examples(folder):
@@ -62,17 +58,3 @@ def test_the_balanced_reward_sees_a_rare_class(table_file):
     assert accuracy_of(torch.zeros(10), (torch.arange(10) == 0).long(), balanced=True) == 0.5
     about = ndf.train_policy(table_file, reward="balanced", episodes=2, epochs=1, workers=1).about
     assert "dev balanced accuracy" in about["finding"]
-
-
-@pytest.mark.parametrize("signal", ["remembered", "fresh"])
-@pytest.mark.parametrize("mode", ["filter", "order"])
-def test_a_policy_that_shuns_hard_examples_cannot_starve_a_rare_class(digits, mode, signal):
-    labels = (torch.arange(len(digits.train)) % 50 == 0).long()  # unlearnable, so always hard
-    policy = by_difficulty(-9, -9, -9, -9, 2, 2, 2, signal=signal, mode=mode)
-    setup = make_setup(digits, epochs=8, lr=0.01, device="cpu")
-    training = Training(
-        setup, Split(digits.train.inputs, labels), Method("p", policy), seed=0, find_suspects=True
-    )
-    training.run_to(training.steps)
-    times = training.suspicion.times.float()
-    assert times[labels == 1].mean() > 0.8 * times.mean()

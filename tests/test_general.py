@@ -1,160 +1,152 @@
+"""The per-example table, the run statistics, and the shipped policies that read them."""
+
 import json
 import math
 
 import numpy as np
 import pytest
 import torch
-from helpers import Scripted, by_difficulty, cli, favour_hard
+from helpers import Scripted, by_margin, cli, random_policy
+from released import V1
 from torch.utils.data import TensorDataset
 
 import ndf
-from ndf.selection import features
-from ndf.selection.climate import Climate
-from ndf.selection.memory import Memory, lead
+from ndf.policy import features
+from ndf.policy.outcome import Outcome
+from ndf.policy.run_statistics import RunStatistics
+from ndf.policy.table import ExampleTable, Visits
 from ndf.selectors.methods import Method, find_method, shipped
-from ndf.policy.policy import Policy
-from ndf.selectors.protocol import Context, with_rivals
 from ndf.training.loop import Training
-from ndf.training.setup import make_setup
+from ndf.training.setup import RunConfig, make_setup
 
 SIZE = 1000
-EVEN = torch.tensor([SIZE, SIZE, SIZE])
+CPU = torch.device("cpu")
 
 
-def context(size=SIZE, steps=1000):
-    return Context(labels=torch.zeros(size).long(), classes=3, batch_size=2, steps=steps, seed=0, score=None)
-
-
-def test_a_lead_is_the_label_less_its_best_rival_averaged_over_visits():
-    memory = Memory(context(3), with_leads=True)
-    memory.observe(0, torch.tensor([0, 1]), torch.tensor([[3.0, 1, 2], [0, 4, -9]]))
-    memory.settle()
-    memory.observe(1, torch.tensor([1, 0]), torch.tensor([[2.0, 0, 0], [999, 0, 0]]))
-    memory.settle()
-    torch.testing.assert_close(memory.lead, torch.tensor([10.5, -1, math.nan]), equal_nan=True)
-
-
-def test_losses_alone_are_read_as_those_of_two_classes():
-    logits = torch.randn(50, 2, generator=torch.Generator().manual_seed(0))
-    loss, rival = with_rivals(logits, torch.zeros(50).long())
-    torch.testing.assert_close(with_rivals(loss, None)[1], rival)
-
-
-@pytest.mark.parametrize("seen_again", [1.0, 0.05])
-def test_the_noise_estimate_survives_dropping_the_wrong_labels(seen_again):
-    wrong = torch.arange(SIZE) < 0.3 * SIZE
-    loss, rival = with_rivals(4 * torch.eye(3)[wrong.long()], torch.zeros(SIZE).long())
-    leads, climate = lead(loss, rival), Climate(context())
-    rows = ~wrong | (torch.arange(SIZE) < 0.3 * SIZE * seen_again)
-    climate.add(loss[rows], rival[rows], leads[rows])
-    climate.read(0, loss, leads, EVEN)
-    assert climate.noise == pytest.approx(0.3, abs=1e-3) == climate.error
-
-
-@pytest.mark.parametrize(("wrong", "least", "most"), [(0.0, 0, 0.01), (0.3, 0.1, 0.4)])
-def test_general_recognises_wrong_labels_and_trains_on_few(wrong, least, most, digits):
-    data = ndf.load_data("digits", label_noise=wrong)
-    training = Training(make_setup(data, device="cpu"), data.train, find_method("general"), seed=0)
-    training.run_to(training.steps)
-    memory = training.selector.observer.memory
-    assert least <= memory.climate.noise <= most
-    assert memory.visits[data.train.labels != digits.train.labels].sum() <= 0.6 * wrong * memory.trained
-
-
-def random_state(random):
-    noise, error, weakness, residual, progress = (torch.rand(5, generator=random) ** 3).tolist()
-    loss, age, leads = torch.rand(3, 6, generator=random)
-    return features.State(
-        loss=loss,
-        leads=20 * leads - 10,
-        age=age,
-        visits=torch.arange(6),
-        noise=noise,
-        error=error,
-        weakness=weakness,
-        residual=residual,
-        progress=progress,
-        epochs=10 * age[0].item(),
-        classes=2,
-        batch_size=3,
-        mean_loss=loss.mean(),
+def visit(step, rows, logits):
+    """Every label is 0."""
+    return Visits(
+        range(step, step + 1),
+        torch.tensor(rows),
+        Outcome.of_logits(torch.tensor(logits).T, torch.zeros(len(rows)).long()),
     )
 
 
-@pytest.mark.parametrize("name", ["lead_by_climate", "rank_by_residual"])
-def test_the_gates_share_one_unit_of_weight_between_their_curves(name):
-    random = torch.Generator().manual_seed(0)
-    for _ in range(50):
-        values = features.compute([name], random_state(random))
-        assert values.min() >= 0
-        torch.testing.assert_close(values.sum(1), torch.ones(6))
+def test_a_margin_is_the_label_less_the_runner_up_averaged_over_visits():
+    table = ExampleTable((3,), CPU)
+    table.write(visit(0, [0, 1], [[3.0, 1, 2], [0, 4, -9]]))
+    table.write(visit(1, [1, 0], [[2.0, 0, 0], [999, 0, 0]]))
+    torch.testing.assert_close(table.mean_margin, torch.tensor([10.5, -1, math.nan]), equal_nan=True)
+    assert table.seen.tolist() == [True, True, False] and table.visits.tolist() == [2, 2, 0]
 
 
-@pytest.mark.parametrize("names", [features.ADAPTIVE, features.SCALE_FREE, features.PORTABLE])
-def test_gating_the_weights_gives_the_scores_of_the_whole_features(names):
-    random, blank = torch.Generator().manual_seed(0), Policy.blank("remembered", names, 2)
-    for _ in range(20):
-        policy, state = (
-            blank.with_weights(torch.randn(blank.weight_count, generator=random)),
-            random_state(random),
-        )
-        torch.testing.assert_close(policy.judge(state), policy.scores(features.compute(names, state)))
+def test_the_later_of_two_visits_in_one_flush_is_remembered():
+    table = ExampleTable((2,), CPU)
+    table.write(visit(0, [0, 1, 0], [[1.0, 0], [2, 0], [3, 0]]))
+    assert table.margin.tolist() == pytest.approx([3, 2]) and table.visits.tolist() == [2, 1]
+
+
+def test_losses_alone_are_read_as_those_of_two_classes():
+    logits = torch.randn(2, 50, generator=torch.Generator().manual_seed(0))
+    outcome = Outcome.of_logits(logits, torch.zeros(50).long())
+    torch.testing.assert_close(Outcome.of_losses(outcome.loss).margin, logits[0] - logits[1])
+
+
+def statistics_after(labels, *flushes):
+    table = ExampleTable((SIZE,), CPU)
+    statistics = RunStatistics(table, labels, torch.Generator())
+    for step, (rows, outcome) in enumerate(flushes):
+        statistics.add(table, visits := Visits(range(step, step + 1), rows, outcome))
+        table.write(visits)
+    statistics.update(table, labels)
+    return statistics
+
+
+@pytest.mark.parametrize("seen_again", [1.0, 0.05])
+def test_the_error_estimates_survive_dropping_the_wrong_labels(seen_again):
+    rows, labels = torch.arange(SIZE), torch.zeros(SIZE).long()
+    logits = 4 * torch.eye(3)[(rows < 300).long()].T
+    again = rows[(rows >= 300) | (rows < 300 * seen_again)]
+    found = statistics_after(
+        labels, *((some, Outcome.of_logits(logits[:, some], labels[some])) for some in (rows, again))
+    )
+    assert found.error == found.confident_error == pytest.approx(0.3)
+    assert found.first_misses / found.first_visits == pytest.approx(0.3)
+
+
+def test_chance_error_is_that_of_naming_the_commonest_class():
+    rows = torch.arange(SIZE)
+    assert statistics_after(rows % 4).chance_error == pytest.approx(0.75, abs=0.002)
+    assert statistics_after((rows < 60).long()).chance_error == pytest.approx(0.06, abs=0.002)
+
+
+def test_a_loss_spike_does_not_set_the_opening_level():
+    losses = torch.cat([torch.tensor([math.inf, math.nan, 1e9]), torch.ones(300)])
+    found = statistics_after(torch.zeros(SIZE).long(), (torch.arange(303), Outcome.of_losses(losses)))
+    assert found.opening_loss == 1
+
+
+def test_general_trains_on_few_wrong_labels(digits):
+    data = ndf.load_data("digits", label_noise=0.3)
+    training = Training(
+        make_setup(data, RunConfig(device="cpu")),
+        data.train,
+        find_method("general"),
+        seed=0,
+        find_suspects=True,
+    )
+    training.run_to(training.steps)
+    assert (
+        training.driver.table.visits[data.train.labels != digits.train.labels].sum()
+        <= 0.6 * 0.3 * training.trained
+    )
 
 
 @pytest.mark.parametrize("name", shipped())
-def test_a_shipped_policy_opens_and_its_first_pass_takes_each_example_once(name):
+def test_a_shipped_policy_opens_and_leaves_no_example_out_of_a_long_run(name):
     assert json.loads(cli("inspect", name, "--json").stdout)["about"]["finding"]
-    losses = torch.rand(SIZE, generator=torch.Generator().manual_seed(0))
-    assert Scripted(find_method(name), losses).order.sort().values.tolist() == list(range(SIZE))
+    losses = torch.rand(200, generator=torch.Generator().manual_seed(0))
+    assert (
+        len(Scripted(find_method(name), losses, steps=200, labels=torch.arange(200) % 2).order.unique())
+        == 200
+    )
+
+
+def order_under(policy, scale):
+    batches, seen = ndf.select(TensorDataset(torch.arange(SIZE)), policy, batch_size=10, steps=300), []
+    for (rows,) in batches:
+        batches.observe(scale * (rows + 1) * 0.98**batches.step)
+        seen.append(rows)
+    return torch.cat(seen)
+
+
+def test_the_features_for_losses_do_not_depend_on_their_scale():
+    policy = random_policy(names=features.LOSSES)
+    assert torch.equal(order_under(policy, 2.0**-20), order_under(policy, 2.0**20))
+
+
+def test_general_is_general_losses_where_there_are_no_logits():
+    ranked = order_under("general-losses", 1.0)
+    assert torch.equal(ranked, order_under("general", 2.0**-20)) and torch.equal(
+        ranked, order_under("general", 2.0**20)
+    )
+
+
+def test_a_format_1_ordering_can_start_a_search_for_a_users_model():
+    points = torch.randn(200, 2, generator=torch.Generator().manual_seed(0))
+    dataset = TensorDataset(points, (points[:, 0] > 0).long())
+    policy = ndf.train_policy(
+        lambda: torch.nn.Linear(2, 2), dataset, start=V1 / "order.safetensors", episodes=2, workers=1
+    )
+    assert policy.about["episodes"] == 2 and policy.about["start"] == "order"
 
 
 def test_one_set_of_weights_gives_about_the_same_rates_as_a_filter_and_as_an_ordering():
     losses = torch.cat([torch.full((500,), 0.001), torch.full((500,), 2.0)])
     for mode in ("filter", "order"):
-        policy = by_difficulty(9, 9, 9, 9, 0, -1, -1, mode=mode)
-        easy = (Scripted(Method(mode, policy), losses, steps=3000).order[10_000:] < 500).float().mean()
-        assert easy / (1 - easy) == pytest.approx(1 / (1 + math.e), abs=0.12)
-
-
-def test_general_reads_ranks_where_there_are_no_logits():
-    def order(policy, scale):
-        batches, seen = ndf.select(TensorDataset(torch.arange(SIZE)), policy, batch_size=10, steps=400), []
-        for (rows,) in batches:
-            batches.observe(scale * (rows + 1) * 0.98**batches.step)
-            seen.append(rows)
-        return torch.cat(seen)
-
-    ranked = order("general-losses", 1.0)
-    assert torch.equal(ranked, order("general", 2.0**-20)) and torch.equal(ranked, order("general", 2.0**20))
-    assert (ranked[SIZE:] < SIZE // 2).float().mean() < 0.45
-
-
-def read_with_error(climate, step, error, counts=EVEN):
-    ones = torch.ones(SIZE)
-    climate.add(0.01 * ones, 5 * ones, 5 * ones)
-    climate.read(step, ones, torch.where(torch.arange(SIZE) < error * SIZE, -1.0, 5.0), counts)
-    return climate.weakness
-
-
-def test_weakness_is_measured_against_naming_the_commonest_class():
-    assert read_with_error(Climate(context()), 0, 0.06) == pytest.approx(0.09, abs=0.001)
-    assert read_with_error(Climate(context()), 0, 0.06, torch.tensor([940, 60])) == pytest.approx(1, abs=0.02)
-
-
-def test_a_learner_that_always_names_the_commonest_class_is_weak_though_its_misses_look_like_noise():
-    labels = (torch.arange(SIZE) < 0.25 * SIZE).long()
-    loss, rival = with_rivals(torch.tensor([[2.0, 0]]).repeat(SIZE, 1), labels)
-    climate = Climate(context())
-    climate.add(loss, rival, lead(loss, rival))
-    climate.read(0, loss, lead(loss, rival), labels.bincount())
-    assert climate.noise == pytest.approx(0.25, abs=1e-3) and climate.weakness > features.WEAKNESS[1]
-
-
-def test_weakness_falls_early_in_a_run_and_never_later():
-    climate = Climate(context(steps=10_000))
-    errors = {500: 0.6, 2000: 0.4, 2500: 0.3, 5000: 0.1, 9000: 0.0}
-    found = [read_with_error(climate, step, error) for step, error in errors.items()]
-    assert found == pytest.approx([0.9, 0.6, 0.45, 0.45, 0.45], abs=0.001)
+        policy = by_margin(-1, -2, mode=mode)
+        easy = (Scripted(Method(mode, policy), losses, steps=1500).order[7000:] < 500).float().mean()
+        assert easy / (1 - easy) == pytest.approx((1 + math.e) / (1 + math.e**2), abs=0.12)
 
 
 def test_general_does_not_talk_a_learner_into_a_rare_class_that_nothing_predicts(tmp_path):
@@ -190,25 +182,6 @@ def test_a_resumed_loop_remembers_the_labels():
 def test_a_loop_may_run_under_autocast():
     with torch.autocast("cpu"):
         assert len(imbalanced_run()[0]) == 200
-
-
-def test_a_loss_spike_does_not_set_the_opening_level():
-    climate, losses = (
-        Climate(context()),
-        torch.cat([torch.tensor([math.inf, math.nan, 1e9]), torch.ones(300)]),
-    )
-    climate.add(losses, losses, losses)
-    climate.read(0, torch.full((SIZE,), 0.5), torch.ones(SIZE), EVEN)
-    assert climate.residual == 0.5
-
-
-def test_a_policy_with_history_can_start_a_search_for_a_users_model():
-    points = torch.randn(200, 2, generator=torch.Generator().manual_seed(0))
-    dataset = TensorDataset(points, (points[:, 0] > 0).long())
-    policy = ndf.train_policy(
-        lambda: torch.nn.Linear(2, 2), dataset, start=favour_hard(), episodes=2, workers=1
-    )
-    assert policy.about["episodes"] == 2
 
 
 def test_apply_policy_uses_general_by_default(table_file, tmp_path):

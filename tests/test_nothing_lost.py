@@ -76,7 +76,7 @@ def test_overwriting_a_run_keeps_what_the_user_added(project):
 
 
 def test_a_search_keeps_the_users_files_beside_its_own(project):
-    added = [project / name for name in ("policy.unfinished/notes.txt", "policy.plots/01-mine.png")]
+    added = [project / name for name in ("policy.tensorboard/notes.txt", "policy.plots/01-mine.png")]
     for path in added:
         path.parent.mkdir()
         path.write_text("mine")

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import drop_easy
+from helpers import drop_easy, favour_hard, random_policy
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import TensorDataset
@@ -18,9 +18,10 @@ LOGIT = 3 * (2 * LABELS - 1) + 2.5 * torch.randn(SIZE, generator=RANDOM)
 LOGITS = torch.stack([torch.zeros(SIZE), LOGIT], 1)
 MARKED = torch.rand(SIZE, generator=RANDOM) < 0.15
 ROWS = TensorDataset(torch.arange(SIZE), LABELS)
+ORDERING = favour_hard()
 
 
-def visits(report, policy="general", steps=128):
+def visits(report, policy=ORDERING, steps=128):
     """`report` turns a batch's rows and labels into the arguments of `observe`."""
     scoring = {"model": nn.Identity(), "forward": lambda _, batch: (*report(*batch), None)[:2]}
     batches, counts = ndf.select(ROWS, policy, batch_size=32, steps=steps, **scoring), torch.zeros(SIZE)
@@ -49,7 +50,7 @@ def test_every_form_of_one_prediction_selects_alike(report):
 
 
 @pytest.mark.parametrize(
-    "policy", ["general", drop_easy(), drop_easy("fresh"), "hardest", "selective-backprop"]
+    "policy", [ORDERING, drop_easy(), drop_easy("fresh"), "hardest", "selective-backprop"]
 )
 @pytest.mark.parametrize(
     "report",
@@ -64,6 +65,49 @@ def test_every_form_of_one_prediction_selects_alike(report):
 def test_an_example_with_no_outcome_is_trained_on_about_as_often_as_the_rest(report, policy):
     counts = visits(report, policy)
     assert 0.7 < counts[MARKED].mean() / counts[~MARKED].mean() < 1.2
+
+
+SOFT = 0.8 * nn.functional.one_hot(LABELS, 2) + 0.1
+EACH = cross_entropy(LOGITS, LABELS, reduction="none")
+
+
+@pytest.mark.parametrize("policy", ["uniform", favour_hard(weighted=True)])
+@pytest.mark.parametrize(
+    ("outputs", "labels", "each"),
+    [
+        (LOGITS, LABELS, EACH),
+        (LOGITS, LABELS[:, None].int(), EACH),
+        (LOGITS.softmax(1), LABELS, EACH),
+        (LOGITS, SOFT, cross_entropy(LOGITS, SOFT, reduction="none")),
+        (LOGITS, LABELS.masked_fill(MARKED, -100), EACH.masked_fill(MARKED, torch.nan)),
+        (LOGIT, LABELS.bool(), EACH),
+        (LOGIT[:, None], LABELS[:, None].float(), EACH),
+        (
+            LOGIT,
+            SOFT[:, 1],
+            nn.functional.binary_cross_entropy_with_logits(LOGIT, SOFT[:, 1], reduction="none"),
+        ),
+        (LOGIT, LABELS.float().masked_fill(MARKED, -100), EACH.masked_fill(MARKED, torch.nan)),
+        (EACH, None, EACH),
+        (EACH[:, None], None, EACH),
+    ],
+)
+def test_loss_is_the_weighted_mean_over_the_examples_that_have_labels(outputs, labels, each, policy):
+    batches, spread = ndf.select(ROWS, policy, batch_size=32, steps=40), 0.0
+    for rows, _ in batches:
+        given = outputs[rows].requires_grad_()
+        loss = batches.loss(given, None if labels is None else labels[rows])
+        weights = torch.ones(32) if batches.weights is None else batches.weights
+        torch.testing.assert_close(loss, (weights * each[rows]).nanmean())
+        assert (gradient := torch.autograd.grad(loss, given)[0]).isfinite().all() and gradient.any()
+        spread = max(spread, weights.std())
+    assert batches.step == 40 and (spread > 0.1) == (policy != "uniform")
+
+
+def test_the_loss_of_a_batch_with_no_labels_is_zero():
+    batches = ndf.select(ROWS, "uniform", batch_size=8, steps=1)
+    rows, labels = next(iter(batches))
+    assert batches.loss(LOGITS[rows], torch.full_like(labels, -100)) == 0
 
 
 def test_a_bad_label_late_in_a_run_is_refused():
@@ -97,7 +141,7 @@ def paths(state, path=()):
             yield from paths(value, (*path, key))
 
 
-@pytest.mark.parametrize("policy", ["general", "infobatch", "uniform"])
+@pytest.mark.parametrize("policy", ["general", random_policy(), drop_easy(), "infobatch", "uniform"])
 def test_a_missing_or_unknown_key_at_any_depth_is_refused_and_changes_nothing(policy):
     source, target = (ndf.select(ROWS, policy, batch_size=32, steps=64) for _ in range(2))
     rows, labels = next(iter(source))

@@ -6,16 +6,15 @@ import torch
 from helpers import Scripted
 
 import ndf
-from ndf.selection import online_order
+from ndf.selectors.baselines import online_order
 from ndf.selectors.methods import find_method
 
 SIZE, BATCH = 60, 4
 
 
 def scripted(steps, name="online-order", dev_losses=(1.0, 0.5, 0.7, 0.2, 0.3) * 9, size=SIZE):
-    bank = torch.nn.functional.normalize(torch.randn(size, 32, generator=torch.Generator().manual_seed(0)))
-    more = {"bank": lambda detailed: bank, "dev_loss": iter(dev_losses).__next__}
-    return Scripted(find_method(name), torch.linspace(0.1, 2, size), batch_size=BATCH, steps=steps, **more)
+    losses = torch.linspace(0.1, 2, size)
+    return Scripted(find_method(name), losses, batch_size=BATCH, steps=steps, dev_losses=dev_losses)
 
 
 def test_rewards_and_the_moving_baseline_match_a_worked_example():

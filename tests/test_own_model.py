@@ -1,17 +1,19 @@
 import json
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import cli, refused
+from helpers import cli, no_cycle_collector, refused
 from torch import nn
 from torch.utils.data import TensorDataset
 
 import ndf
 from ndf.data.labels import with_noise
-from ndf.selection import features
 from ndf.loader.batches import example_losses
+from ndf.policy import features
+from ndf.search.algorithms import ALGORITHMS
 
 RANDOM = torch.Generator().manual_seed(0)
 TRUTH = torch.arange(400) % 4
@@ -51,7 +53,7 @@ def test_it_learns_to_drop_wrong_labels_for_a_users_model_and_select_applies_it(
     labels = with_noise(TRUTH, 0.25, 4)
     dataset = TensorDataset(torch.eye(4)[TRUTH] * 2 + 0.3 * INPUTS, labels)
     options = QUICK | {"episodes": 120, "epochs": 0.4, "batch_size": 4, "signal": "fresh", "algorithm": "ppo"}
-    options |= {"reward": "accuracy", "discount": 1.0}
+    options |= {"reward": "accuracy", "discount": 1.0, "start": "blank"}
     policy = ndf.train_policy(
         make_model, dataset, optimizer=lambda weights: torch.optim.SGD(weights, 1.5), **options
     )
@@ -80,17 +82,36 @@ def test_regression_with_the_users_loss_and_metric(mode, algorithm):
     assert 0.8 < by_metric["trial"]["uniform_dev_accuracy"] < 1
 
 
-def test_a_users_own_loss_gets_features_that_fit_any_scale(monkeypatch):
+@pytest.mark.parametrize(
+    ("loss", "names"),
+    [(nn.CrossEntropyLoss(), features.MARGINS), (nn.MultiMarginLoss(reduction="none"), features.LOSSES)],
+)
+def test_a_users_own_loss_gets_features_that_fit_any_scale(loss, names, monkeypatch):
     monkeypatch.setattr(
-        "ndf.search.learning.try_candidates", lambda _, found, *__: sys.exit(found[0].features)
+        "ndf.search.learning.ascend", lambda jobs, algorithm, rules, start, *_: sys.exit([start])
     )
-    for loss, names in (
-        (nn.CrossEntropyLoss(), features.ADAPTIVE),
-        (nn.MultiMarginLoss(reduction="none"), features.SCALE_FREE),
-    ):
-        with pytest.raises(SystemExit) as stop:
-            ndf.train_policy(lambda: nn.Linear(4, 4), CLASSES, loss=loss, **QUICK)
-        assert tuple(stop.value.code) == names
+    with pytest.raises(SystemExit) as stop:
+        ndf.train_policy(lambda: nn.Linear(4, 4), CLASSES, loss=loss, **QUICK)
+    assert (stop.value.code[0].features, stop.value.code[0].run_features) == names
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_algorithm_accepts_a_users_own_loss(algorithm):
+    options = QUICK | {"loss": nn.MultiMarginLoss(reduction="none"), "optimizer": sgd, "algorithm": algorithm}
+    about = ndf.train_policy(lambda: nn.Linear(4, 4), CLASSES, **options).about
+    assert about["episodes"] == 4 and not about["diverged_episodes"] and about["trial"]["dev_accuracy"] > 0.6
+
+
+def test_a_finished_search_frees_its_models_without_the_cycle_collector():
+    def make_model():
+        made.append(weakref.ref(model := nn.Linear(4, 4)))
+        return model
+
+    ndf.train_policy(lambda: nn.Linear(4, 4), CLASSES, **QUICK)  # Lazy imports hold their callers.
+    with no_cycle_collector():
+        made = []
+        ndf.train_policy(make_model, CLASSES, **QUICK)
+        assert len(made) > 10 and not any(each() for each in made)
 
 
 def test_dict_examples_of_varying_length_with_a_collate_function():
@@ -139,8 +160,8 @@ SHARED = nn.Linear(4, 4)
         (
             lambda: nn.Linear(4, 4),
             CLASSES,
-            {"loss": nn.MultiMarginLoss(reduction="none"), "algorithm": "ppo"},
-            "use es",
+            {"loss": nn.MultiMarginLoss(reduction="none"), "reward": "balanced"},
+            "balance the metric",
         ),
         ("digits", None, {"loss": nn.MSELoss()}, "function that makes your model"),
     ],

@@ -13,8 +13,8 @@ from helpers import cli, drop_easy, favour_hard
 from safetensors.torch import load_file
 
 import ndf
-from ndf.ranks import Ranks
 from ndf.policy.file import save_policy
+from ndf.ranks import Ranks
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
@@ -62,8 +62,10 @@ def test_stage_one_gives_the_policy_of_one_process(tmp_path):
         0.3,
         "--episodes",
         32,
+        "--together",
+        4,
         "--epochs",
-        6,
+        2,
         "--device",
         "cpu",
         "--json",
@@ -128,6 +130,6 @@ def test_select_in_a_ddp_script_and_under_lightning(tmp_path):
         steps = torch.cat([first[name], second[name]], 1)
         assert steps.shape == (80, 10) and (steps[40:] < 100).float().mean() < 0.2
         assert len(steps[:10].unique()) == 100  # disjoint
-    assert torch.equal(first["memory"], second["memory"])
-    assert first["memory"][:100].max() < 0.01 < first["memory"][100:].min()
+    assert torch.equal(first["losses"], second["losses"])
+    assert first["losses"][:100].max() < 0.01 < first["losses"][100:].min()
     assert "every rank must" in first["mismatch"] and first["validations"] == 4

@@ -9,7 +9,7 @@ import released
 from helpers import cli, refused
 
 import ndf
-from ndf.selection.describe import keep_table
+from ndf.selectors.methods import keep_table
 
 V1 = released.V1
 OUTPUTS = json.loads((V1 / "outputs.json").read_text())  # as commit 660834b gave them

@@ -11,13 +11,12 @@ from helpers import METHODS, cli, drop_easy, refused
 
 import ndf
 from ndf import checkpoints, files
-from ndf.progress import Progress
-from ndf.search import arena
 from ndf.policy.file import save_policy
-from ndf.training import resuming
+from ndf.progress import Progress
+from ndf.search.episodes import ProxyEpisodes, RealEpisodes
 
 ROOT = Path(__file__).parents[1]
-SEARCH = {"episodes": 12, "subset": 300, "epochs": 3, "workers": 1, "device": "cpu"}
+SEARCH = {"episodes": 24, "together": 4, "subset": 300, "epochs": 2, "workers": 1, "device": "cpu"}
 
 
 class StopAt(Progress):
@@ -37,8 +36,8 @@ def interrupted(call, *arguments, at, **options):
 
 @pytest.fixture(autouse=True)
 def checkpoint_often_and_draw_nothing(monkeypatch):
-    monkeypatch.setattr(resuming, "LEAST_GAP", 0)
-    monkeypatch.setattr(resuming, "GAP_IN_SAVES", 0)
+    monkeypatch.setattr(checkpoints, "LEAST_GAP", 0)
+    monkeypatch.setattr(checkpoints, "GAP_IN_SAVES", 0)
     monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
 
 
@@ -120,32 +119,50 @@ def test_a_damaged_checkpoint_and_a_full_disk_get_one_line_and_lose_nothing(digi
     assert "is damaged; pass --overwrite" in refused(*command)
 
 
+class StopIn(Progress):
+    def __init__(self, task):
+        self.task = task
+
+    def update(self, task, done, total):
+        if task == self.task and done > 2:
+            raise KeyboardInterrupt
+
+
 @pytest.mark.parametrize(
-    ("algorithm", "mode"), [("es", "filter"), ("es", "order"), ("reinforce", "filter"), ("ppo", "order")]
+    ("algorithm", "mode", "proxy"),
+    [("es", "order", True), ("reinforce", "filter", True), ("ppo", "order", False)],
 )
 def test_stage_one_resumes_to_the_same_search_and_repeats_no_episode(
-    digits, algorithm, mode, tmp_path, monkeypatch
+    digits, algorithm, mode, proxy, tmp_path, monkeypatch
 ):
-    played, real = [], arena.run_episodes
-    monkeypatch.setattr(
-        arena, "run_episodes", lambda subset, job: played.append(job[1][0]) or real(subset, job)
-    )
-    options = SEARCH | {"algorithm": algorithm, "mode": mode}
+    played, play, curve = [], ProxyEpisodes.play, RealEpisodes.curve
+
+    def noted_play(self, policy, runs, seed, *rest, **more):
+        played.append((seed, policy.weights.tolist()))
+        return play(self, policy, runs, seed, *rest, **more)
+
+    def noted_curve(self, method, seed, weighted):
+        played.append((seed, method.policy and method.policy.weights.tolist()))
+        return curve(self, method, seed, weighted)
+
+    monkeypatch.setattr(ProxyEpisodes, "play", noted_play)
+    monkeypatch.setattr(RealEpisodes, "curve", noted_curve)
+    options = SEARCH | {"algorithm": algorithm, "mode": mode, "proxy": proxy, "start": "blank"}
     whole = ndf.train_policy(digits, **options)
-    first, played[:] = [trial.policy and trial.policy.fingerprint() for trial in played], []
-    for episodes in (9, 21):
-        interrupted(ndf.train_policy, digits, out=tmp_path / "p", at=episodes, resume=True, **options)
+    first, played[:] = list(played), []
+    options |= {"out": tmp_path / "p"}
+    for task in ("Episodes", "Final trial"):
+        with pytest.raises(KeyboardInterrupt):
+            ndf.train_policy(digits, resume=True, progress=StopIn(task), **options)
+    assert (tmp_path / "p.checkpoint.ndf").exists()
     with pytest.raises(ndf.NdfError, match="pass --resume"):
-        ndf.train_policy(digits, out=tmp_path / "p", **options)
+        ndf.train_policy(digits, **options)
     with pytest.raises(ndf.NdfError, match="subset was 300, and is now 200"):
-        ndf.train_policy(digits, out=tmp_path / "p", resume=True, **options | {"subset": 200})
-    resumed = ndf.train_policy(digits, out=tmp_path / "p", resume=True, **options)
-    assert (
-        ndf.train_policy(digits, out=tmp_path / "p", resume=True, **options).about["seconds"]
-        == resumed.about["seconds"]
-    )
-    assert [trial.policy and trial.policy.fingerprint() for trial in played] == first
-    assert resumed.about["returns"] == whole.about["returns"] and not (tmp_path / "p.unfinished").exists()
+        ndf.train_policy(digits, resume=True, **options | {"subset": 200})
+    resumed = ndf.train_policy(digits, resume=True, **options)
+    assert ndf.train_policy(digits, resume=True, **options).about["seconds"] == resumed.about["seconds"]
+    assert played == first and resumed.fingerprint() == whole.fingerprint()
+    assert resumed.about["returns"] == whole.about["returns"] and not (tmp_path / "p.checkpoint.ndf").exists()
 
 
 def started(*arguments):
@@ -205,9 +222,24 @@ def test_a_real_signal_then_resume_gives_identical_weights(digits, sent, tmp_pat
 @pytest.mark.parametrize("fate", ["Ctrl-C", "kill -9", "a worker is killed"])
 def test_no_worker_outlives_its_command_and_finished_episodes_are_kept(fate, tmp_path):
     process = started(
-        "train-policy", "--workers", 2, "--episodes", 4000, "--device", "cpu", "--out", tmp_path / "p"
+        "train-policy",
+        "--workers",
+        2,
+        "--episodes",
+        400_000,
+        "--subset",
+        200,
+        "--device",
+        "cpu",
+        "--out",
+        tmp_path / "p",
     )
-    wait_for(lambda: len(list(tmp_path.glob("p.unfinished/job-*"))) > 5)
+
+    def finished_jobs():
+        path = tmp_path / "p.checkpoint.ndf"
+        return len(checkpoints.read(path)["state"]["results"]) if path.exists() else 0
+
+    wait_for(finished_jobs)
     if fate == "Ctrl-C":
         os.killpg(process.pid, signal.SIGINT)
     else:
@@ -217,6 +249,5 @@ def test_no_worker_outlives_its_command_and_finished_episodes_are_kept(fate, tmp
     wait_for(lambda: not family(process))
     expected = {"Ctrl-C": "Add --resume", "kill -9": "", "a worker is killed": "a worker process died"}[fate]
     assert process.returncode != 0 and expected in said and "Traceback" not in said
-    assert all(checkpoints.read(job)["episodes"] for job in tmp_path.glob("p.unfinished/job-*"))
     with files.claim(tmp_path, ".p.ndf.lock"):
-        assert len(list(tmp_path.glob("p.unfinished/job-*"))) > 5
+        assert finished_jobs() > 0

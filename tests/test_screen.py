@@ -13,16 +13,18 @@ from test_ranks import printed, torchrun
 from test_resume import interrupted, outputs
 
 import ndf
+from ndf import checkpoints
 from ndf.comparison import training_runner
 from ndf.comparison.runner import Job
 from ndf.data.labels import with_noise
-from ndf.progress import SILENT
-from ndf.selection import screen as core
-from ndf.selectors.methods import UNIFORM
-from ndf.training import resuming, screening
 from ndf.devices import threads
+from ndf.labels import embeddings as screening
+from ndf.labels import screen as core
+from ndf.progress import SILENT
+from ndf.selectors.methods import UNIFORM
+from ndf.selectors.screened import Screen
 from ndf.training.runs import Run
-from ndf.training.setup import make_setup
+from ndf.training.setup import RunConfig, make_setup
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 QUICK = {"learner": "mlp-small", "epochs": 4, "device": "cpu"}
@@ -227,8 +229,8 @@ def test_cached_embeddings_are_still_charged_and_follow_the_weights(noisy, image
 
 @pytest.mark.parametrize("policy", ["general", "online-order"])
 def test_a_screened_run_resumes_without_its_model(policy, noisy, eye, tmp_path, monkeypatch):
-    monkeypatch.setattr(resuming, "LEAST_GAP", 0)
-    monkeypatch.setattr(resuming, "GAP_IN_SAVES", 0)
+    monkeypatch.setattr(checkpoints, "LEAST_GAP", 0)
+    monkeypatch.setattr(checkpoints, "GAP_IN_SAVES", 0)
     monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
     ndf.apply_policy(noisy, policy, tmp_path / "whole", screen=eye, **QUICK)
     interrupted(ndf.apply_policy, noisy, policy, tmp_path / "cut", at=30, screen=eye, **QUICK)
@@ -257,8 +259,8 @@ def test_a_comparison_screens_the_policies_and_not_the_control(noisy, eye, tmp_p
 def test_tuning_leaves_out_the_same_examples(digits, monkeypatch):
     seen = []
     monkeypatch.setattr(training_runner, "Run", lambda *given: seen.append(Run(*given)) or seen[-1])
-    labels, setup = digits.train.labels, make_setup(digits, epochs=0.1, device="cpu")
-    method = UNIFORM.after(core.Screen(labels * 0.0, labels, labels < 5))
+    labels, setup = digits.train.labels, make_setup(digits, RunConfig(epochs=0.1, device="cpu"))
+    method = UNIFORM.after(Screen(labels * 0.0, labels, labels < 5))
     training_runner.run_job(setup, None, (digits.train, None), Job(method, 0.1, setup.recipe.lr, seed=-1))
     assert seen[0].training.data.labels.unique().tolist() == [0, 1, 2, 3, 4]
 
@@ -271,12 +273,10 @@ def test_a_long_text_is_read_from_both_ends(reader):
 
 
 def test_a_fixed_schedule_counts_epochs_of_all_the_data(digits):
-    setup = make_setup(digits, recipe="paper", epochs=2, device="cpu")
+    setup = make_setup(digits, RunConfig(recipe="paper", epochs=2, device="cpu"))
     setup = replace(setup, recipe=replace(setup.recipe, drops=(1,)))
     rows = torch.arange(len(digits.train))
-    training = Run(
-        setup, digits.train, UNIFORM.after(core.Screen(rows * 0.0, rows, rows % 2 == 0)), 0
-    ).training
+    training = Run(setup, digits.train, UNIFORM.after(Screen(rows * 0.0, rows, rows % 2 == 0)), 0).training
     training.run_to(training.steps // 2)
     assert training.optimizer.param_groups[0]["lr"] == setup.recipe.lr
 

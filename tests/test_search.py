@@ -1,40 +1,62 @@
 import math
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
-from helpers import by_difficulty, drop_easy, write_split
+from helpers import drop_easy, favour_hard, write_split
+from released import V1
 from torch import nn
 
 import ndf
-from ndf.data.dataset import Data, Split
-from ndf.data.encoding.images import ImageEncoder
+from ndf.checkpoints import Checkpoint
+from ndf.data.dataset import Split
 from ndf.data.labels import with_noise
-from ndf.learners.learner import Pixels
-from ndf.search import reinforce, rewards
-from ndf.search.algorithms import ALGORITHMS, Algorithm
-from ndf.search.arena import Arena
-from ndf.search.episodes import Episode, Rules, Trial
-from ndf.search.trial import try_candidates
-from ndf.selection import features
-from ndf.selectors.methods import Method, find_method
-from ndf.selection.observer import Decisions
-from ndf.policy.policy import Policy
-from ndf.training.loop import Training
-from ndf.training.setup import make_setup
+from ndf.learners.learner import Proxy, Recipe
+from ndf.policy import features
+from ndf.policy.network import NetworkPolicy
+from ndf.progress import SILENT
+from ndf.ranks import ALONE
+from ndf.search import learning, rewards, trial
+from ndf.search.algorithms import ALGORITHMS, reinforce
+from ndf.search.ascent import Plan, ascend
+from ndf.search.batched import run_batched
+from ndf.search.episodes import Group, ProxyEpisodes, RealEpisodes, Recorded, Rules
+from ndf.search.jobs import Jobs
+from ndf.search.population import Population, ProxyTask
+from ndf.selectors.learned import Decisions
+from ndf.selectors.methods import find_method
+from ndf.training.setup import RunConfig, make_setup
+from ndf.training.sources import TensorSource
 from ndf.training.workers import Workers
 
 QUICK = {"episodes": 8, "subset": 200, "epochs": 3, "workers": 1, "device": "cpu"}
 
 
-def decisions(step, values, keep):
-    return Decisions(step, torch.arange(len(keep)), values, keep, torch.zeros(len(keep)))
+def blank(mode="filter"):
+    return replace(NetworkPolicy.blank(features.MARGINS, 16, 4, mode=mode), weighted=False)
 
 
-def blank(signal="fresh", mode="filter"):
-    return Policy.blank(signal, features.PORTABLE, 0, mode=mode)
+def searched(episodes, algorithm, start, plan):
+    """Return the weights after a search's last update, and each episode's return."""
+    jobs = Jobs(Workers(1, {"search": episodes}), ALONE, Checkpoint(None, {}, ""), None, SILENT)
+    candidates, returns = ascend(jobs, ALGORITHMS[algorithm], episodes.rules, start, plan, warm=False)
+    return candidates[0], returns
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The first and the last policy of each search that `train_policy` makes."""
+
+    def noted(jobs, algorithm, rules, start, *rest):
+        candidates, returns = ascend(jobs, algorithm, rules, start, *rest)
+        made.append((start, candidates[0]))
+        return candidates, returns
+
+    made = []
+    monkeypatch.setattr(learning, "ascend", noted)
+    return made
 
 
 def test_returns_match_a_worked_example():
@@ -49,87 +71,93 @@ def test_rewards_match_worked_examples():
     assert rewards.speed(accuracies, 0.9) == [0, 0, 0, 0]
 
 
-def test_reinforce_gradient_matches_a_worked_example():
-    # For a logistic policy, ∂ log P(a | s) = (a − p) · (s, 1). Here p = 1/2.
-    policy = Policy.blank("fresh", ("loss",), 2)
-    early = decisions(0, torch.tensor([[1.0], [3.0]]), torch.tensor([True, False]))
-    late = decisions(1, torch.tensor([[2.0]]), torch.tensor([True]))
-    sums = reinforce.score_sums(policy, [[early], [late], []])
-    assert sums.tolist() == [[-1, 0], [1, 0.5], [0, 0]]
-    update = reinforce.gradient(torch.tensor([3.0, 2, 1]), torch.tensor([1.0, 1, 1]), sums)
-    assert update.tolist() == [2 * -1 + 1 * 1, 0.5]
-
-
 def test_reinforce_gradient_matches_autograd_through_an_independent_network():
     random = torch.Generator().manual_seed(0)
-    policy = reinforce.initial_policy("fresh", 10, seed=0)
-    width = features.width(features.PAPER, 10)
+    policy = reinforce.initial_policy("filter", "fresh", 10, seed=0)
+    width, (_, own, bias, last) = policy.example_width, policy.matrices()
     network = nn.Sequential(nn.Linear(width, 12), nn.Tanh(), nn.Linear(12, 1))
-    nn.utils.vector_to_parameters(policy.weights.clone(), network.parameters())
-    states, actions = torch.rand(3, 20, width, generator=random), torch.rand(3, 20, generator=random) < 0.7
-    returns, baseline = torch.tensor([2.0, 1.5, 0.3]), torch.tensor([1.0, 1.7, 0.2])
+    nn.utils.vector_to_parameters(torch.cat([own.flatten(), bias[:, 0], last[:13, 0]]), network.parameters())
+    # There are 3 checks, 2 runs and 20 decisions between checks.
+    states, actions = (
+        torch.rand(3, 2, 20, width, generator=random),
+        torch.rand(3, 2, 20, generator=random) < 0.7,
+    )
+    returns = torch.tensor([[2.0, 1.5, 0.3], [1.0, 1.7, 0.2]])
 
     chance = torch.distributions.Bernoulli(logits=network(states)[..., 0])
-    objective = ((returns - baseline) * chance.log_prob(actions.float()).sum(1)).sum()
+    advantages = returns - returns.mean(0)
+    objective = (advantages.T * chance.log_prob(actions.float()).sum(2)).sum() / advantages.std(correction=0)
     expected = nn.utils.parameters_to_vector(torch.autograd.grad(objective, list(network.parameters())))
-    sums = reinforce.score_sums(policy, [[decisions(t, states[t], actions[t])] for t in range(3)])
-    torch.testing.assert_close(reinforce.gradient(returns, baseline, sums), expected)
-    assert policy.chances(policy.scores(states[0])).mean() == pytest.approx(0.88, abs=0.03)
+    inputs = nn.functional.pad(states, (0, 1), value=1.0).mT
+    draws = [
+        Recorded(
+            slice(None), t, Decisions(t, inputs[t], torch.ones(2, 1), actions[t], torch.ones(2, 20).bool())
+        )
+        for t in range(3)
+    ]
+    found = reinforce.direction(lambda *_, **__: Group(returns, returns, draws), policy, 2, random)
+    torch.testing.assert_close(found, nn.functional.pad(expected, (0, 13)), atol=1e-4, rtol=1e-4)
+    assert chance.probs.mean().item() == pytest.approx(0.88, abs=0.03)
 
 
-def planted_task():
-    """A learner that starts out right, and that each wrongly labelled example knocks off course."""
-    truth = torch.arange(400) % 4
-    inputs = (
-        torch.eye(4)[truth] * 100 + torch.rand(400, 4, generator=torch.Generator().manual_seed(0)) * 100
-    ).byte()
-    train = Split(inputs.view(-1, 2, 2, 1), with_noise(truth, 0.25, 4))
-    data = Data(
-        name="planted", train=train, load_test=None, encoder=ImageEncoder(2, 2, 1), classes=tuple("abcd")
+TRUTH = torch.arange(512) % 4
+POINTS = 2 * torch.eye(4)[TRUTH] + 0.6 * torch.randn(512, 4, generator=torch.Generator().manual_seed(0))
+# The rate is high and never falls, so each wrongly labelled example knocks the learner off course.
+PLANTED = ProxyEpisodes(
+    rules=Rules(reward="accuracy", checks=8, discount=0.5),
+    features=Split(POINTS, with_noise(TRUTH, 0.3, 4)),
+    classes=4,
+    proxy=Proxy(recipe=Recipe(optimizer="sgd", lr=0.8, batch_size=8, epochs=4), hidden=8),
+    size=64,
+)
+
+
+class Shuffled(ProxyEpisodes):
+    """Each episode is given the rewards of another in its group."""
+
+    def _accuracies(self, policy, runs, seed, *rest):
+        order = torch.randperm(runs, generator=torch.Generator().manual_seed(seed))
+        return super()._accuracies(policy, runs, seed, *rest)[order]
+
+
+def wrong_label_rate(policy):
+    """How often a wrong label is trained on in the second half of an episode, beside a right one."""
+
+    def noted(population, step, batch):
+        if step >= task.steps // 2:
+            trained.append(batch.indices)
+        return train_step(population, step, batch)
+
+    task = ProxyTask(
+        train=PLANTED.features.take(torch.arange(64)), dev=PLANTED.features, classes=4, proxy=PLANTED.proxy
     )
+    trained, train_step, wrong = [], Population.train_step, task.train.labels != TRUTH[:64]
+    with mock.patch.object(Population, "train_step", noted):
+        list(run_batched(task, policy, 32, seed=0))
+    times = torch.cat(trained).flatten().bincount(minlength=64).float()
+    return float(times[wrong].mean() / times[~wrong].mean())
 
-    def network(task):
-        layer = nn.Linear(4, 4, bias=False)
-        layer.weight.data = 1.5 * torch.eye(4)
-        return nn.Sequential(Pixels(task.sample), nn.Flatten(), layer)
 
-    setup = make_setup(data, learner="mlp", recipe="paper", lr=1.5, batch_size=4, epochs=0.1, device="cpu")
-    return train, train.labels != truth, replace(setup, learner=replace(setup.learner, network=network))
+def learned_rate(episodes, algorithm, mode, seed):
+    own = ALGORITHMS[algorithm].blank
+    start = own(mode, "remembered", 4, seed) if own else blank(mode)
+    return wrong_label_rate(searched(episodes, algorithm, start, Plan(1024, 64, 1, 1, seed))[0])
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "mode", "episodes"),
-    [
-        ("es", "filter", 640),
-        ("reinforce", "filter", 640),
-        ("actor-critic", "filter", 120),
-        ("ppo", "filter", 120),
-        ("q-learning", "filter", 120),
-        ("es", "order", 320),
-        ("actor-critic", "order", 280),
-        ("ppo", "order", 280),
-    ],
+    ("algorithm", "mode"), [*((name, "filter") for name in ALGORITHMS), ("es", "order"), ("ppo", "order")]
 )
-def test_each_algorithm_learns_to_drop_planted_bad_examples(algorithm, mode, episodes):
-    train, wrong, setup = planted_task()
-    rules = Rules(setup=setup, reward="accuracy", checks=5, discount=0.5)
-    arena = Arena(Workers(1, train), rules, lambda: None)
-    policy = ALGORITHMS[algorithm].search(arena, blank(mode=mode), episodes, 0)[0]
+def test_each_algorithm_learns_to_drop_planted_wrong_labels_but_not_from_shuffled_rewards(algorithm, mode):
+    def learns(episodes):
+        """A random walk may go the right way once, so every seed must."""
+        return all(learned_rate(episodes, algorithm, mode, seed) < 0.5 for seed in range(2))
 
-    frozen, counts = setup.changed(lr=1e-9), 0
-    for seed in range(30):  # runs as short as the episodes, which never taught it about age or visits
-        training = Training(frozen, train, Method("learned", policy), seed=seed, dev=train, keep_ledger=True)
-        training.run_to(training.steps)
-        training.selector.ledger.summary(train.labels, 4, 1)
-        counts += training.selector.ledger.by_example
-    dropped, kept = counts.T
-    rate = [float(kept[rows].sum() / (kept + dropped)[rows].sum()) for rows in (wrong, ~wrong)]
-    assert rate[0] < (0.4 if mode == "filter" else 0.55) * rate[1], rate  # in an ordering, waiting pays
+    assert learns(PLANTED) and not learns(Shuffled(**vars(PLANTED)))
 
 
 def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform(tmp_path):
     noisy = ndf.load_data("digits", label_noise=0.3)
-    policy = ndf.train_policy(noisy, out=tmp_path / "p", episodes=64, workers=1, device="cpu")
+    policy = ndf.train_policy(noisy, out=tmp_path / "p", episodes=512, start="blank", workers=1, device="cpu")
     assert "Most dropped" in (tmp_path / "p.html").read_text()
     assert policy.about["trial"]["beats_uniform"]
     ours, uniform = (
@@ -152,46 +180,49 @@ def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform(tmp_path):
         (-0.1, True, 0.05, "the search's"),
     ],
 )
-def test_a_starting_policy_stands_until_it_is_clearly_beaten(digits, start, proven, candidate, saved):
-    policies = {blank(): start, blank("remembered"): candidate}
+def test_a_starting_policy_stands_until_it_is_clearly_beaten(start, proven, candidate, saved):
+    def arm(gain, luck):
+        return [[(0, 0.0, 0.5 + gain + luck * (-1) ** pair)] for pair in range(6)]
 
-    def play(trials):
-        noise = [0.01 * (-1) ** (n + n // 6) for n in range(len(trials))]
-        values = [
-            0.5 + (policies[t.policy] + luck if t.policy else 0)
-            for t, luck in zip(trials, noise, strict=True)
-        ]
-        return [Episode([value], [value], []) for value in values]
-
-    rules = Rules(setup=make_setup(digits), reward="gain", checks=1, discount=1)
-    first, second = policies
-    winner, trial = try_candidates(SimpleNamespace(play=play, rules=rules), [second], 6, 0, first, proven)
-    assert trial["saved"] == saved and winner is {"the start": first, "the search's": second}.get(saved)
+    arms, rules = (
+        [arm(0, 0), arm(candidate, -0.01), arm(start, 0.01)],
+        Rules(reward="gain", checks=1, discount=1),
+    )
+    winner, figures = trial.judge(arms, rules, has_start=True, proven=proven)
+    assert figures["saved"] == saved == ["keep-everything", "the search's", "the start"][winner]
 
 
-def test_a_search_starts_from_general_unless_told_otherwise(digits, monkeypatch):
-    starts, general = [], find_method("general").policy
-    monkeypatch.setitem(ALGORITHMS, "es", Algorithm(lambda arena, start, *_: starts.append(start) or [start]))
-    for options in ({}, {"mode": "order"}, {"signal": "fresh"}, {"start": "blank"}, {"start": drop_easy()}):
-        saved = ndf.train_policy(digits, **QUICK, **options)
-        assert (saved.mode, saved.signal) == (
-            options.get("mode", "filter"),
-            options.get("signal", "remembered"),
-        )
-    width = len(general.weights) - 1
-    values = torch.rand(5, width + 3)
-    for start in starts[:3]:
-        torch.testing.assert_close(
-            start.scores(values[:, : start.layers[0][0]]), general.scores(values[:, :width])
-        )
-    assert not starts[3].weights.any() and starts[4].fingerprint() == drop_easy().fingerprint()
+@pytest.mark.parametrize("options", [{}, {"mode": "filter"}, {"signal": "fresh"}])
+def test_a_search_starts_from_general_by_default(digits, searches, options):
+    saved = ndf.train_policy(digits, **QUICK, **options)
+    assert (saved.mode, saved.signal) == (options.get("mode", "order"), options.get("signal", "remembered"))
+    assert torch.equal(searches[0][0].weights, find_method("general").policy.weights)
+
+
+def test_a_search_starts_where_it_is_told_to(digits, searches):
+    for start in ("blank", favour_hard()):
+        ndf.train_policy(digits, start=start, **QUICK)
+    assert (
+        not searches[0][0].matrices()[-1].any()
+        and searches[1][0].fingerprint() == favour_hard().fingerprint()
+    )
     with pytest.raises(ndf.NdfError, match="does not fit"):
         ndf.train_policy(digits, start="general", algorithm="reinforce")
 
 
+def test_a_format_1_start_is_only_the_incumbent_of_the_final_trial(digits, searches, monkeypatch):
+    arms, play_trial, start = [], trial.play_trial, ndf.load_policy(V1 / "order.safetensors")
+    monkeypatch.setattr(
+        trial, "play_trial", lambda *given, **more: arms.extend(given[2]) or play_trial(*given, **more)
+    )
+    ndf.train_policy(digits, start=start, **QUICK)
+    assert [policy and policy.version for policy in arms] == [None, 2, 2, 1]
+    assert arms[-1].fingerprint() == start.fingerprint() and searches[0][0].version == 2
+
+
 def test_a_harmful_candidate_is_never_saved(monkeypatch, tmp_path):
-    keeps_the_wrong_labels = by_difficulty(9, 9, -9, -9, -9, -9, -9, signal="fresh")
-    monkeypatch.setitem(ALGORITHMS, "es", Algorithm(lambda *_: [keeps_the_wrong_labels], "gain"))
+    keeps_the_wrong_labels = drop_easy("fresh")
+    monkeypatch.setattr(learning, "ascend", lambda *_: ([keeps_the_wrong_labels], [0.0]))
     noisy = ndf.load_data("digits", label_noise=0.3)
     ndf.train_policy(noisy, out=tmp_path / "p", signal="fresh", start="blank", **{**QUICK, "subset": 800})
     saved = ndf.load_policy(tmp_path / "p")
@@ -201,53 +232,61 @@ def test_a_harmful_candidate_is_never_saved(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(("algorithm", "signal"), [("es", "remembered"), ("reinforce", "fresh")])
-def test_the_result_depends_on_the_seed_and_not_on_the_cores(digits, algorithm, signal):
+def test_the_result_depends_on_the_seed_and_not_on_the_workers(digits, searches, algorithm, signal):
     def outcome(**options):
         policy = ndf.train_policy(
-            digits, algorithm=algorithm, signal=signal, **{**QUICK, "episodes": 20, **options}
+            digits, algorithm=algorithm, signal=signal, **{**QUICK, "episodes": 24, "together": 4, **options}
         )
-        return policy.fingerprint(), policy.about["returns"], policy.about["trial"]["dev_accuracy"]
+        return (
+            searches[-1][1].fingerprint(),
+            policy.fingerprint(),
+            policy.about["returns"],
+            policy.about["trial"]["dev_accuracy"],
+        )
 
     assert outcome() == outcome(workers=2) != outcome(seed=1)
 
 
+COMBINATIONS = [
+    ("filter", "remembered", "gain", False),
+    ("filter", "remembered", "speed", True),
+    ("filter", "fresh", "accuracy", False),
+    ("filter", "fresh", "balanced", True),
+    ("order", "remembered", "accuracy", False),
+    ("order", "fresh", "speed", True),
+    ("reorder", "remembered", "gain", True),
+]
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize(
-    ("mode", "signal", "reward"),
-    [
-        ("filter", "remembered", "gain"),
-        ("filter", "remembered", "speed"),
-        ("filter", "fresh", "accuracy"),
-        ("filter", "fresh", "balanced"),
-        ("order", "remembered", "accuracy"),
-        ("order", "fresh", "speed"),
-        ("reorder", "remembered", "gain"),
-    ],
-)
-def test_every_combination_moves_the_policy(monkeypatch, text_folder, algorithm, mode, signal, reward):
-    seen = []
-    real = ALGORITHMS[algorithm]
+@pytest.mark.parametrize(("mode", "signal", "reward", "proxy"), COMBINATIONS)
+def test_every_combination_moves_the_policy(
+    searches, noisy_texts, monkeypatch, algorithm, mode, signal, reward, proxy
+):
+    options = QUICK | {
+        "algorithm": algorithm,
+        "mode": mode,
+        "signal": signal,
+        "reward": reward,
+        "proxy": proxy,
+    }
     if algorithm == "q-learning" and mode != "filter":
         with pytest.raises(ndf.NdfError, match="candidates compete"):
-            ndf.train_policy(text_folder, algorithm=algorithm, mode=mode)
+            ndf.train_policy(noisy_texts, **options)
         return
-    monkeypatch.setitem(
-        ALGORITHMS, algorithm, replace(real, search=lambda *a: seen.extend(real.search(*a)) or seen)
+    # The final trial would take most of the time, and other tests cover it.
+    monkeypatch.setattr(
+        trial, "play_trial", lambda jobs, rules, policies, *_, **__: [[[(0, 0.0, 0.5)]] * 2] * len(policies)
     )
-    noisy = ndf.load_data(text_folder, label_noise=0.2)
-    policy = ndf.train_policy(
-        noisy,
-        start="blank",
-        algorithm=algorithm,
-        mode=mode,
-        signal=signal,
-        reward=reward,
-        learner="bag",
-        **QUICK,
-    )
-    start = reinforce.initial_policy(signal, 2, 0, mode).weights if algorithm == "reinforce" else 0
-    assert len(policy.about["returns"]) == 8 and policy.mode == mode
-    assert seen[0].weights.isfinite().all() and (seen[0].weights != start).any()
+    policy = ndf.train_policy(noisy_texts, start="blank", learner="bag", **options)
+    ((first, last),) = searches
+    assert len(policy.about["returns"]) == 8 and policy.mode == last.mode == mode
+    assert last.weights.isfinite().all() and (last.weights != first.weights).any()
+
+
+@pytest.fixture(scope="module")
+def noisy_texts(text_folder):
+    return ndf.load_data(text_folder, label_noise=0.2)
 
 
 def test_stage_one_never_reads_the_test_split(image_folder, tmp_path):
@@ -258,18 +297,20 @@ def test_stage_one_never_reads_the_test_split(image_folder, tmp_path):
         ndf.apply_policy(folder, "uniform")
 
 
-def test_a_diverging_episode_costs_only_itself(digits):
-    setup = make_setup(digits, epochs=1, device="cpu")
-    arena = Arena(
-        Workers(1, digits.train), Rules(setup=setup, reward="gain", checks=2, discount=1), lambda: None
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("proxy", [True, False])
+def test_a_diverging_episode_costs_only_itself(digits, algorithm, proxy):
+    if proxy:
+        episodes = replace(
+            PLANTED, proxy=replace(PLANTED.proxy, recipe=replace(PLANTED.proxy.recipe, lr=1e30))
+        )
+    else:
+        setup = make_setup(digits, RunConfig(epochs=1, lr=1e9, device="cpu"))
+        episodes = RealEpisodes(rules=PLANTED.rules, setup=setup, subset=TensorSource(digits.train))
+    policy, returns = searched(episodes, algorithm, blank(), Plan(4, 2, 1, 1, 0))
+    assert (
+        torch.equal(policy.weights, blank().weights) and len(returns) == 4 and all(map(math.isnan, returns))
     )
-    sound = arena.rules
-    arena.rules = replace(sound, setup=setup.changed(lr=1e9))
-    for algorithm in ALGORITHMS.values():
-        assert algorithm.search(arena, blank(), 4, 0)[0].weights.isfinite().all()
-    assert all(episode.diverged and episode.value == 0 for episode in arena.played)
-    arena.rules = sound
-    assert arena.play([Trial(drop_easy(), 0)])[0].value > 0.7
 
 
 def test_a_learner_that_always_diverges_saves_nothing(digits, tmp_path):

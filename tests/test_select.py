@@ -1,20 +1,30 @@
 import io
 import random
+import weakref
+from dataclasses import replace
 from itertools import islice
 
 import datasets
 import numpy as np
 import pytest
 import torch
-from helpers import by_difficulty, drop_easy, favour_hard, same_weights
+from helpers import (
+    by_margin,
+    drop_easy,
+    favour_hard,
+    keep_all,
+    no_cycle_collector,
+    random_policy,
+    same_weights,
+)
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import ChainDataset, DataLoader, Dataset, TensorDataset
 
 import ndf
+from ndf.policy import features
+from ndf.policy.network import NetworkPolicy
 from ndf.search.algorithms.reinforce import initial_policy
-from ndf.selection import features
-from ndf.policy.policy import Policy
 
 SIZE = 400
 LABELS = torch.arange(SIZE) % 4
@@ -45,9 +55,8 @@ def train(model, batches, most=None):
     optimizer = torch.optim.SGD(model.parameters(), 0.3)
     for inputs, labels in islice(batches, most):
         logits = model(inputs)
-        batches.observe(logits, labels)
         optimizer.zero_grad()
-        cross_entropy(logits, labels).backward()
+        batches.loss(logits, labels).backward()
         optimizer.step()
     return model
 
@@ -98,7 +107,7 @@ def test_scoring_leaves_the_model_and_the_generators_as_plain_training_would():
             model := new_model(), ndf.select(Jittered(), policy, batch_size=10, steps=50, model=model)
         )
 
-    assert same_weights(run("uniform"), run(by_difficulty(*[99] * 7, signal="fresh")))
+    assert same_weights(run("uniform"), run(keep_all("fresh")))
 
 
 @pytest.mark.parametrize("length", [{"steps": 75}, {"epochs": 3}])
@@ -146,8 +155,9 @@ def test_dict_batches_a_collate_function_autocast_accumulation_and_compile(signa
 
 
 def test_a_policy_of_ranks_takes_losses_on_any_scale():
-    blank = Policy.blank("remembered", features.SCALE_FREE, 0)
-    policy = blank.with_weights(torch.cat([torch.tensor([9.0, 9, 0, -9, -9] * 3), blank.weights[15:]]))
+    policy = NetworkPolicy.blank((("loss_percentile", "unseen"), ()), 1, mode="filter")
+    _, own, bias, last = policy.matrices()
+    own[0], bias[0], last[0] = torch.tensor([4.0, 9.0]), 0, 9
     seen = rows_under(policy, losses := torch.arange(SIZE).float())
     assert (seen[1000:] < SIZE // 3).float().mean() < 0.1
     assert torch.equal(seen, rows_under(policy, 1000 * losses - 1e5))
@@ -177,24 +187,14 @@ def test_infobatch_hands_over_its_weights():
 
 
 @pytest.mark.parametrize(
-    "policy", [by_difficulty(-9, -9, -9, 9, 9, 9, 9), by_difficulty(-9, -9, -9, 0, 0, 0, 0, mode="order")]
-)
-def test_a_rare_class_is_not_starved(policy):
-    labels = (torch.arange(SIZE) % 20 == 0).long()
-    batches, seen = ndf.select(TensorDataset(labels), policy, batch_size=10, steps=400), []
-    for (batch,) in batches:
-        batches.observe(torch.tensor([[4.0, 0]]).expand(10, 2), batch)  # it always misses the rare class
-        seen.append(batch)
-    assert torch.cat(seen)[SIZE:].float().mean() > 0.035
-
-
-@pytest.mark.parametrize(
     ("policy", "workers", "stop"),
     [
         (drop_easy(), 2, 57),
         (favour_hard(), 2, 41),
         (drop_easy("fresh"), 2, 13),
         (favour_hard(mode="reorder"), 0, 39),
+        (random_policy(), 0, 53),
+        (random_policy("filter"), 0, 53),
         ("infobatch", 0, 70),
     ],
 )
@@ -211,6 +211,64 @@ def test_state_dict_resumes_mid_epoch_to_identical_weights(policy, workers, stop
     model.load_state_dict(saved["model"])
     batches.load_state_dict(saved["batches"])
     assert batches.step == stop and same_weights(train(model, batches), whole)
+
+
+def test_a_filter_that_keeps_everything_trains_exactly_as_uniform_does():
+    plain, filtered = (
+        train(new_model(), ndf.select(PLAIN, policy, batch_size=16, steps=70))
+        for policy in ("uniform", keep_all(weighted=True))
+    )
+    assert same_weights(plain, filtered)
+
+
+@pytest.mark.parametrize("promised", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_learned_policy_sets_weights_only_for_a_loop_that_applies_them(promised, weighted):
+    batches, given = (
+        ndf.select(ROWS, by_margin(0, -1, mode="order", weighted=weighted), batch_size=10, steps=120),
+        [],
+    )
+    if promised:
+        batches.use_weights()
+    for (rows,) in batches:
+        given += [batches.weights, batches.observe(EASY_THEN_HARD[rows])]
+    if promised and weighted:
+        assert torch.equal(torch.cat(given[::2]), torch.cat(given[1::2])) and torch.cat(given).std() > 0.1
+    else:
+        assert given == [None] * 240
+
+
+@pytest.mark.parametrize("mode", ["filter", "order"])
+@pytest.mark.parametrize("labelled", [False, True])
+def test_the_fallback_takes_over_in_a_loop_that_reports_only_losses(mode, labelled):
+    policy = replace(by_margin(0, -4, mode=mode), fallback=by_margin(-4, 0, mode=mode))
+    batches, seen = ndf.select(ROWS, policy, batch_size=10, steps=200), []
+    for (rows,) in batches:
+        chances = (-EASY_THEN_HARD[rows]).exp()
+        logits = torch.stack([chances, 1 - chances], 1).log()
+        batches.observe(*((logits, 0 * rows) if labelled else (EASY_THEN_HARD[rows],)))
+        seen.append(rows)
+    easy = (torch.cat(seen[120:]) < SIZE // 2).float().mean()
+    assert easy < 0.25 if labelled else easy > 0.75
+
+
+def test_a_fallback_with_other_features_behaves_as_it_would_alone():
+    fallback = random_policy(names=features.LOSSES)
+    assert torch.equal(rows_under(replace(random_policy(), fallback=fallback)), rows_under(fallback))
+
+
+@pytest.mark.parametrize("policy", ["uniform", random_policy(), drop_easy("fresh")])
+@pytest.mark.parametrize("most", [None, 5])
+def test_a_loop_that_is_over_frees_its_model_and_data_without_the_cycle_collector(policy, most):
+    train(
+        new_model(), ndf.select(PLAIN, "uniform", batch_size=10, steps=1)
+    )  # Lazy imports hold their callers.
+    with no_cycle_collector():
+        model, dataset = new_model(), Jittered()
+        train(model, ndf.select(dataset, policy, batch_size=10, steps=20, model=model), most)
+        watched = [weakref.ref(model), weakref.ref(dataset)]
+        del model, dataset
+        assert [each() is None for each in watched] == [True, True]
 
 
 def test_another_runs_state_is_refused_by_the_difference():
@@ -302,7 +360,7 @@ def test_a_wrong_report_says_what_to_change(given, message):
         ({"sampler": range(9)}, "leave out sampler="),
         ({"policy": drop_easy("fresh")}, "pass model="),
         ({"policy": "online-order"}, "held-out data"),
-        ({"policy": initial_policy("remembered", 4, 0)}, "held-out data"),
+        ({"policy": initial_policy("filter", "remembered", 4, 0)}, "held-out data"),
     ],
 )
 def test_mistakes_are_caught_before_training(change, message):

@@ -1,15 +1,18 @@
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import METHODS, Scripted, by_difficulty, drop_easy
+from helpers import METHODS, Scripted, by_margin, drop_easy
 
+from ndf.policy import features
+from ndf.policy.features import ranks
+from ndf.policy.outcome import Outcome
+from ndf.policy.table import ExampleTable
 from ndf.search.algorithms.reinforce import initial_policy
-from ndf.selection import features
-from ndf.selection.filter import Filter
+from ndf.selectors.filter import Filter
 from ndf.selectors.methods import Method, find_method
-from ndf.selectors.rejection import ranks
 from ndf.training.runs import drop_rates
 
 RISING = torch.linspace(0.01, 3, 1000)  # an example's loss rises with its index
@@ -36,8 +39,8 @@ def test_with_replacement_misses_about_one_in_e():
 
 def test_randdrop_follows_its_rates_pass_by_pass():
     method = Method("randdrop", baseline="randdrop", settings=(0.0, 0.8, 0.5))
-    scripted = Scripted(method, RISING, steps=220, keep_ledger=True)
-    summary = scripted.selector.ledger.summary(scripted.context.labels, 2, 1)
+    scripted = Scripted(method, RISING, steps=220, keep_statistics=True)
+    summary = scripted.selector.statistics.summary(scripted.context.labels, 2, 1)
     assert drop_rates(summary)[:4] == pytest.approx((0, 0.8, 0.5, 0.5), abs=0.05)
     assert not scripted.scored
 
@@ -65,7 +68,7 @@ def test_hardest_keeps_the_top_share_of_each_candidate_batch():
 
 def test_rho_loss_keeps_a_tenth_by_loss_above_the_reference():
     reference = torch.rand(1000, generator=torch.Generator().manual_seed(0)) * 3
-    scripted = run("rho-loss", batch_size=32, steps=3, reference_losses=lambda: reference)
+    scripted = run("rho-loss", batch_size=32, steps=3, reference=reference)
     for offered, batch in zip(scripted.scored, scripted.batches, strict=True):
         best = offered[(RISING - reference)[offered].topk(32).indices]
         assert len(offered) == 320 and set(batch.tolist()) == set(best.tolist())
@@ -106,7 +109,7 @@ def test_the_fresh_filter_drops_from_the_first_step():
 
 @pytest.mark.parametrize("signal", ["remembered", "fresh"])
 def test_a_drop_everything_policy_ends_after_a_bounded_scan(signal):
-    policy = by_difficulty(*[-1e4] * 7, signal=signal)
+    policy = by_margin(-1e4, -1e4, signal)
     scripted = Scripted(Method("p", policy), RISING[:50], steps=60)
     assert scripted.selector.stream.passes * 50 < 1.3 * 600 / policy.floor
 
@@ -116,16 +119,15 @@ def test_a_drop_everything_policy_ends_after_a_bounded_scan(signal):
 def test_every_selector_fills_its_batches_whatever_the_losses(name, loss):
     method = METHODS[name]
     for size, batch_size in ((7, 7), (23, 5), (5, 16)):
-        losses, bank = torch.full((size,), loss), torch.eye(size, 32)
-        more = {"reference_losses": partial(torch.zeros, size), "keep_ledger": True}
-        more |= {"bank": lambda _, bank=bank: bank, "dev_loss": lambda: loss}
+        losses = torch.full((size,), loss)
+        more = {"reference": torch.zeros(size), "keep_statistics": True, "dev_losses": [loss]}
         order = Scripted(method, losses, batch_size=batch_size, steps=12, **more).order
         assert order.min() >= 0 and order.max() < size
 
 
-def test_the_ledger_adds_up():
-    scripted = Scripted(Method("p", drop_easy()), EASY_THEN_HARD, steps=300, keep_ledger=True)
-    summary = scripted.selector.ledger.summary(scripted.context.labels, 2, 5)
+def test_the_selection_statistics_add_up():
+    scripted = Scripted(Method("p", drop_easy()), EASY_THEN_HARD, steps=300, keep_statistics=True)
+    summary = scripted.selector.statistics.summary(scripted.context.labels, 2, 5)
     totals = [
         torch.tensor(summary[n]).view(-1, 2).sum(0).tolist() for n in ("by_difficulty", "by_class", "by_pass")
     ]
@@ -139,44 +141,49 @@ def test_the_ledger_adds_up():
 
 def test_the_papers_features_match_a_worked_example():
     chances = torch.tensor([[0.7, 0.2, 0.1], [0.5, 0.25, 0.25]])
-    state = features.State(
-        loss=-torch.tensor([0.7, 0.25]).log(),
-        logits=chances.log(),
-        labels=torch.tensor([0, 2]),
-        lengths=torch.tensor([0.3, 1.0]),
-        age=torch.zeros(2),
-        visits=torch.zeros(2),
-        progress=0.4,
+    labels = torch.tensor([0, 2])
+    statistics = SimpleNamespace(
+        trained_loss=torch.tensor([2 * math.log(3)]), trained=4, dev_accuracy=torch.tensor([0.6])
+    )
+    run = features.Run(
+        table=ExampleTable((2,), labels.device),
+        statistics=statistics,
+        labels=labels,
         classes=3,
         batch_size=2,
-        mean_loss=torch.tensor(math.log(3) / 2),
-        dev_accuracy=0.6,
+        step=4,
+        steps=10,
+        weighted=False,
+    )
+    candidates = features.Candidates(
+        run, torch.arange(2), Outcome.of_logits(chances.log().T, labels), torch.tensor([0.3, 1.0])
     )
     expected = [
         [1, 0, 0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.2, 0.1, -math.log(0.7), 0.5, 0.0],
         [0, 0, 1, 1.0, 0.4, 0.5, 0.6, 0.5, 0.25, 0.25, -math.log(0.25), -0.25, 0.5],
     ]
-    torch.testing.assert_close(features.compute(features.PAPER, state), torch.tensor(expected))
-
-
-def test_difficulty_bins_share_out_one_unit_and_peak_at_their_centres():
-    def bins(loss):
-        rest = dict.fromkeys(("age", "visits", "progress", "classes", "batch_size", "mean_loss"))
-        return features.State(loss=loss, **rest).difficulty
-
-    centres = -torch.tensor(features.DIFFICULTY_CENTRES).log()
-    torch.testing.assert_close(bins(centres), torch.eye(7), atol=1e-4, rtol=0)
-    losses = torch.cat([torch.logspace(-9, 3, 500), torch.tensor([0, -0.0, math.inf])])
-    torch.testing.assert_close(bins(losses).sum(0), torch.ones(503))
+    torch.testing.assert_close(
+        features.example_inputs(features.PAPER[0], candidates)[:-1].T, torch.tensor(expected)
+    )
 
 
 def test_ranks_are_within_each_group():
     assert ranks(torch.tensor([5.0, 1, 3, 9, 8, 7, 2, 0]), 3).tolist() == [2, 0, 1, 2, 1, 0, 1, 0]
 
 
-def test_the_filter_traces_only_its_own_choices():
-    trace = []
-    make = partial(Filter, policy=initial_policy("remembered", 2, 0), watch=trace.append)
-    Scripted(make, RISING, steps=200, dev_accuracy=lambda: 0.5)
-    assert sum(len(d.keep) for d in trace if d.step < 100) == 0 < sum(len(d.keep) for d in trace)
-    assert all(d.values.isfinite().all() for d in trace)
+def test_the_decisions_that_a_filter_reports_are_the_ones_that_it_made():
+    draws, policy = [], initial_policy("filter", "remembered", 2, 0)
+    make = partial(Filter, policy=policy, watch=draws.append)
+    make.needs = Method("p", policy).needs
+    scripted = Scripted(make, RISING, steps=200)
+    assert sum(int((draw.keep & draw.counts).sum()) for draw in draws) == 2000 + len(scripted.selector.queue)
+    assert all(draw.inputs.isfinite().all() for draw in draws) and not all(draw.keep.all() for draw in draws)
+
+
+@pytest.mark.parametrize("mode", ["filter", "order"])
+def test_loss_weights_average_one_and_undo_half_of_the_rate(mode):
+    scripted = Scripted(Method("p", by_margin(0, -2, mode=mode, weighted=True)), EASY_THEN_HARD, steps=400)
+    easy, weights = scripted.order[2000:] < 500, torch.cat(scripted.weights)[2000:]
+    rates = math.exp(2) if mode == "order" else 0.5 * (1 + math.exp(2))
+    assert weights.mean() == pytest.approx(1, abs=0.01)
+    assert weights[easy].mean() / weights[~easy].mean() == pytest.approx(math.sqrt(rates), rel=0.1)

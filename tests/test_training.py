@@ -1,12 +1,15 @@
 import copy
 import random
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import METHODS, by_difficulty, same_weights
+from helpers import METHODS, keep_all, no_cycle_collector, same_weights
+from released import V1
 from torch import nn
+from torch.utils.data import TensorDataset
 
 import ndf
 from ndf.data.encoding.text import PAD
@@ -14,17 +17,18 @@ from ndf.learners import LEARNERS
 from ndf.learners.learner import Task
 from ndf.search.algorithms import ALGORITHMS
 from ndf.search.algorithms.reinforce import initial_policy
+from ndf.selectors.baselines import BASELINES
 from ndf.selectors.baselines.plain import Uniform
 from ndf.selectors.methods import UNIFORM, Method, find_method
 from ndf.selectors.protocol import Batch
 from ndf.training.loop import Training
 from ndf.training.runs import Run
 from ndf.training.scoring import logits_of
-from ndf.training.setup import default_learner, make_setup
+from ndf.training.setup import RunConfig, default_learner, make_setup
 
 
 def trained(data, method=UNIFORM, seed=0, device="cpu", **options):
-    setup = make_setup(data, device=device, **options)
+    setup = make_setup(data, RunConfig(device=device, **options))
     training = Training(setup, data.train, method, seed=seed, dev=data.train.sample(20, 0))
     training.run_to(training.steps)
     return training
@@ -39,21 +43,22 @@ def by_kind(image_folder, text_folder, table_file):
 @pytest.mark.parametrize("signal", ["remembered", "fresh"])
 @pytest.mark.parametrize("learner", ["mlp", "convnet", "lstm"])
 def test_keeping_everything_gives_exactly_plain_trainings_weights(by_kind, learner, signal):
-    data, keep_all = by_kind[LEARNERS[learner].reads], Method("p", by_difficulty(*[99] * 7, signal=signal))
-    plain, filtered = (trained(data, method, learner=learner, epochs=2.5) for method in (UNIFORM, keep_all))
+    data, keeping = by_kind[LEARNERS[learner].reads], Method("p", keep_all(signal, weighted=True))
+    plain, filtered = (trained(data, method, learner=learner, epochs=2.5) for method in (UNIFORM, keeping))
     assert same_weights(plain.model, filtered.model)
-    assert (filtered.scored > 0) == (signal == "fresh")
+    assert (filtered.probe.scored > 0) == (signal == "fresh")
 
 
 @pytest.mark.parametrize("weight", [None, 2.0])
-def test_the_loop_matches_a_hand_written_one(digits, weight):
+def test_the_loop_matches_a_hand_written_one(digits, weight, monkeypatch):
     class Weighted(Uniform):
         def batch(self, step):
             seen.append(super().batch(step).indices)
             return Batch(seen[-1], weight and torch.full((20,), weight))
 
     seen = []
-    training = trained(digits, Weighted, recipe="paper", epochs=0.5)
+    monkeypatch.setitem(BASELINES, "weighted", Weighted)
+    training = trained(digits, find_method("weighted"), recipe="paper", epochs=0.5)
     model = training.setup.learner.build(training.setup.task, seed=0)
     optimizer = torch.optim.SGD(model.parameters(), 0.01 * (weight or 1))
     for rows in seen:
@@ -138,33 +143,92 @@ def test_a_diverging_loss_ends_the_run(digits, name, lr):
 
 
 def test_a_policy_that_reads_dev_accuracy_takes_it_from_training_data(digits):
-    setup = make_setup(digits, epochs=2, device="cpu")
-    run = Run(setup, digits.train, Method("p", initial_policy("remembered", 10, 0)), seed=0)
+    setup = make_setup(digits, RunConfig(epochs=2, device="cpu"))
+    run = Run(setup, digits.train, Method("p", initial_policy("filter", "remembered", 10, 0)), seed=0)
     list(run.curve(digits.load_test()))
     training = run.training
-    assert len(training.dev) + len(training.data) == len(digits.train)
-    assert training.steps == setup.steps(len(digits.train)) and training.selector.observer.dev_accuracy > 0.8
+    assert len(training.probe.dev) + len(training.data) == len(digits.train)
+    assert (
+        training.steps == setup.recipe.steps(len(digits.train))
+        and training.driver.selector.run_statistics.dev_accuracy > 0.8
+    )
     top = run.selection()["most_kept"][0]
-    assert training.selector.ledger.by_example[run.rows == top["row"], 1] == top["kept"]
+    assert training.driver.selector.statistics.by_example[run.rows == top["row"], 1] == top["kept"]
 
 
 def test_the_reference_model_is_charged_and_has_not_seen_what_it_scores(digits):
     noisy = ndf.load_data("digits", label_noise=0.3)
-    training = Training(make_setup(noisy, device="cpu"), noisy.train, find_method("rho-loss"), seed=0)
-    wrong, losses = noisy.train.labels != digits.train.labels, training.selector.irreducible
+    training = Training(
+        make_setup(noisy, RunConfig(device="cpu")), noisy.train, find_method("rho-loss"), seed=0
+    )
+    wrong, losses = noisy.train.labels != digits.train.labels, training.driver.selector.irreducible
     assert losses[wrong].median() > 3 * losses[~wrong].median()
-    assert training.scored == len(noisy.train) and training.seconds > 0
+    assert training.probe.scored == len(noisy.train) and training.seconds > 0
 
 
-@pytest.mark.parametrize("name", ["uniform", "infobatch", "remembered", "order"])
+@pytest.mark.parametrize("name", ["uniform", "infobatch", "remembered", "order", "weighted"])
 def test_steps_between_scans_read_nothing_back_from_the_device(digits, name):
-    setup = make_setup(digits, epochs=40, batch_size=8, device="cpu")
+    setup = make_setup(digits, RunConfig(epochs=40, batch_size=8, device="cpu"))
     training = Training(setup, digits.train, METHODS[name], seed=0)
     training.run_to(1)
     with torch.profiler.profile() as profile:
         for _ in range(8):
             training._train_step()
     assert not {event.name for event in profile.events()} & {"aten::item", "aten::nonzero"}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_compiled_run_matches_an_eager_one(table_file, device, monkeypatch):
+    if device == "cpu":  # the default backend spends most of a minute in the C++ compiler
+        real = torch.compile
+        monkeypatch.setattr(torch, "compile", lambda model, **_: real(model, backend="aot_eager"))
+    results = [
+        ndf.apply_policy(table_file, "general", epochs=2, device=device, compile=flag)
+        for flag in (False, True)
+    ]
+    assert results[0]["test_accuracy"] == results[1]["test_accuracy"] > 0.9
+
+
+@pytest.fixture
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("name", [*METHODS, "general", "general-losses", "paper", "format 1"])
+def test_float64_as_the_default_dtype(name, table_file, float64_by_default, tmp_path, monkeypatch):
+    monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
+    others = {"paper": initial_policy("filter", "remembered", 2, 0), "format 1": V1 / "order.safetensors"}
+    policy = METHODS[name].policy or name if name in METHODS else others.get(name, name)
+    data, method = ndf.load_data(table_file), find_method(policy)
+    result = ndf.apply_policy(data, policy, tmp_path, epochs=3.5, device="cpu")
+    assert result["test_accuracy"] > 0.9
+    if method.needs.dev_share or method.needs.reference:
+        return  # Only apply_policy supplies these.
+    model, dataset = (
+        nn.Linear(data.train.inputs.shape[1], 2),
+        TensorDataset(data.train.inputs.double(), data.train.labels),
+    )
+    nn.init.zeros_(model.weight), nn.init.zeros_(model.bias)
+    optimizer = torch.optim.SGD(model.parameters(), 0.5)
+    for inputs, labels in (batches := ndf.select(dataset, policy, batch_size=16, steps=40, model=model)):
+        optimizer.zero_grad()
+        (loss := batches.loss(model(inputs), labels)).backward()
+        optimizer.step()
+    assert loss.dtype == torch.float64
+    assert (model(dataset.tensors[0]).argmax(1) == data.train.labels).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_finished_run_frees_its_model_and_data_without_the_cycle_collector(digits, name):
+    setup = make_setup(digits, RunConfig(learner="mlp-small", epochs=1, device="cpu"))
+    with no_cycle_collector():
+        run = Run(setup, digits.train.take(torch.arange(200)), METHODS[name], seed=0, find_suspects=True)
+        list(run.curve(digits.load_test(), points=2))
+        watched = [weakref.ref(each) for each in (run.training.model, run.training.data.tensors)]
+        del run
+        assert [each() is None for each in watched] == [True, True]
 
 
 @pytest.mark.cuda

@@ -10,17 +10,12 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import ndf
 from ndf.integrations.lightning import Selection
-from ndf.selection import features
-from ndf.policy.policy import Policy
+
+sys.path.append(str(Path(__file__).parents[1]))
+from helpers import drop_easy
 
 ROWS = torch.arange(200)
 DATA = TensorDataset(ROWS, ROWS % 2)
-
-
-def drop_easy(signal):
-    return Policy.blank(signal, features.PORTABLE, 2).with_weights(
-        torch.tensor([9.0] * 5 + [-9] * 2 + [0] * 10)
-    )
 
 
 class Table(lightning.LightningModule):
@@ -58,7 +53,7 @@ for signal in ("fresh", "remembered"):
             nn.functional.cross_entropy(logits, labels).backward()
             seen.append(rows)
     found[signal] = torch.stack(seen)
-found["memory"] = batches.state_dict()["planner"]["selector"]["observer"]["memory"]["loss"]
+found["losses"] = batches.state_dict()["driver"]["table"]["loss"]
 try:
     iter(ndf.select(DATA, "uniform", batch_size=5, steps=5, seed=rank))
 except ndf.NdfError as error:
