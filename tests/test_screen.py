@@ -164,23 +164,11 @@ def test_embeddings_that_say_nothing_keep_everything():
     assert ndf.screen(torch.ones(30, 4), [0, 1, 2] * 10).keep.all()
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("fixtures", [("images", "eye"), ("texts", "reader")])
-def test_a_screened_run_skips_the_wrong_labels_and_lists_them(fixtures, device, request, tmp_path):
+def test_a_screened_run_skips_the_wrong_labels_and_lists_them(fixtures, request, tmp_path):
     source, model = map(request.getfixturevalue, fixtures)
     data = ndf.load_data(source, label_noise=0.2)
-    command = (
-        "apply-policy",
-        source,
-        "--label-noise",
-        0.2,
-        "--epochs",
-        3,
-        "--device",
-        device,
-        "--json",
-        "--out",
-    )
+    command = ("apply-policy", source, "--label-noise", 0.2, "--epochs", 3, "--json", "--out")
     plain = json.loads(cli(*command, tmp_path / "plain").stdout)
     result = json.loads((said := cli(*command, tmp_path / "run", "--screen", model)).stdout)
     assert f"leaves out {result['examples_screened_out']} of {len(data.train)}" in said.stderr

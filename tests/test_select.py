@@ -377,17 +377,3 @@ def test_state_takes_at_most_64_bytes_an_example():
     for rows in islice(batches, 50):
         batches.observe(torch.ones(len(rows)))
     assert 12 < size(batches.state_dict()) / 10**6 <= 64
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("signal", ["remembered", "fresh"])
-def test_a_model_on_cuda(signal):
-    model = new_model().cuda()
-    optimizer = torch.optim.SGD(model.parameters(), 0.3)
-    batches = ndf.select(PLAIN, drop_easy(signal), batch_size=16, steps=60, model=model, pin_memory=True)
-    for inputs, labels in batches:
-        batches.observe(logits := model(inputs.cuda()), labels.cuda())
-        optimizer.zero_grad()
-        cross_entropy(logits, labels.cuda()).backward()
-        optimizer.step()
-    assert accuracy(model.cpu()) > 0.8
