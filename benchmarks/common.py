@@ -55,6 +55,8 @@ DATA: dict[str, dict[str, Any]] = {
     "fashion": {"name": FASHION if Path(FASHION).is_dir() else "zalando-datasets/fashion_mnist"},
     "adult": {"name": f"{FOLDER}/adult", "label": "15"},
     "sms": {"name": f"{FOLDER}/sms_spam"},
+    "clinc150": {"name": f"{FOLDER}/clinc150"},
+    "agnews_crowd": {"name": f"{FOLDER}/agnews_crowd"},
     "letter": {"name": f"{FOLDER}/LetterRecognition.csv", "label": "lettr"},
     "diamonds": {"name": f"{FOLDER}/diamonds.csv", "label": "clarity"},
     "caravan": {"name": f"{FOLDER}/ticdata.csv", "label": "CARAVAN"},

@@ -5,6 +5,7 @@ from benchmarks import (
     costs,
     episodes,
     gpu,
+    learned,
     sampler,
     screening,
     speed,
@@ -18,6 +19,7 @@ from benchmarks.common import DOCS
 
 MEASUREMENTS = [
     standings,
+    learned,
     transfer,
     algorithms,
     screening,

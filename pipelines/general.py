@@ -31,6 +31,7 @@ NETWORKS = {"general": (features.MARGINS, 20, 24), "general-losses": (features.L
 PAIRS = 10
 HARM = 3.0  # A loss against the twin counts this many times as much as a gain.
 SHRINK = 0.05  # Outputs decay towards even rates, so that only what keeps paying stays.
+NOISY_WEIGHT = 0.5  # Wrong labels give far larger rewards, which would drown those of clean data.
 DRAWS = 12  # The states of this many draws are kept from a task.
 ROUND = 20  # This many tasks are played between two fits of the network.
 FIT_STEPS, FIT_DRAWS, FIT_RATE = 150, 64, 0.004
@@ -54,7 +55,8 @@ def costs(outcome: Outcome, drawn: Drawn) -> Tensor:
 
 def reward(gains: Tensor, drawn: Drawn) -> Tensor:
     error, log_loss, balanced = torch.nn.functional.leaky_relu(gains, HARM)
-    return error + 0.5 * log_loss + 0.3 * drawn.imbalanced * balanced
+    # Rare classes must not be sacrificed, but favouring them at the cost of accuracy earns nothing.
+    return error + 0.5 * log_loss + 0.2 * drawn.imbalanced * balanced.clamp(max=0)
 
 
 def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bool]) -> Result:
@@ -84,7 +86,9 @@ def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bo
         "examples": states.examples[kept],
         "run": states.run[kept],
         "change": change[kept],
-        "weight": torch.full((DRAWS,), HARM if rewards[-1] < 0 else 1.0),
+        "weight": torch.full(
+            (DRAWS,), (HARM if rewards[-1] < 0 else 1.0) * (NOISY_WEIGHT if drawn.noisy else 1)
+        ),
         "kind": drawn.kind + " with wrong labels" * drawn.noisy,
         "gains": gains[:, -1].nan_to_num(0.0).tolist(),
         "seconds": time.perf_counter() - start,
@@ -187,6 +191,7 @@ def main() -> None:
                 search.save()
                 save_policy(search.learned(), given.folder / f"{stem}-{len(search.history)}.safetensors")
                 print(search.report(), flush=True)
+    save_policy(search.learned(), given.folder / f"{stem}.safetensors")
 
 
 if __name__ == "__main__":

@@ -22,11 +22,11 @@ FEATURES = Path("checkpoints/general/features.ndf")
 DEV = 4000
 MOST_TRAINED = 48_000  # This many examples bound the cost of an episode.
 SOURCES = {
-    "mnist": 26,
+    "mnist": 32,
     "cifar10": 10,
     "imdb": 14,
-    "teacher": 32,
-    "clusters": 18,
+    "teacher": 28,
+    "clusters": 16,
 }  # Shares of the tasks, in %.
 
 Sources = dict[str, Split]

@@ -99,7 +99,20 @@ def _class_rarity(c: Candidates) -> Tensor:
     """This is 0 for a class of average size or for an unknown label, and rises to 2 for a rare class."""
     counts = c.run.statistics.class_counts
     rarity = (counts.sum() / c.run.statistics.classes / (counts + 2)).log_().clamp_(-1, 2)
-    return torch.nn.functional.pad(rarity, (1, 0))[(c.label - NO_LABEL).clamp_(max=len(counts))]
+    return _by_label(c, rarity)
+
+
+def _class_error(c: Candidates) -> Tensor:
+    """Compare the error on the example's class with the error on all."""
+    statistics = c.run.statistics
+    return _by_label(c, ((statistics.class_errors + 0.02) / (statistics.error + 0.02)).log_().clamp_(-2, 2))
+
+
+def _by_label(c: Candidates, values: Tensor) -> Tensor:
+    """Give each candidate its class's entry of `values`, or 0 if its label is unknown."""
+    places = (c.label.long() - NO_LABEL).clamp_(max=values.shape[-1])
+    runs = torch.broadcast_shapes(values.shape[:-1], places.shape[:-1])
+    return torch.nn.functional.pad(values, (1, 0)).expand(*runs, -1).gather(-1, places.expand(*runs, -1))
 
 
 def _loss_percentile(c: Candidates) -> Tensor:
@@ -138,6 +151,7 @@ EXAMPLE_FEATURES: dict[str, Callable[[Candidates], Tensor]] = {
     "exposure": lambda c: (c.visits + 1).div_(c.run.epochs + 1).log_().mul_(1.5),
     "recency": lambda c: c.read(c.run.table.step).float().mul_(2 / (c.run.step + 1)).sub_(1),
     "class_rarity": _class_rarity,
+    "class_error": _class_error,
     "loss_percentile": _loss_percentile,
     # The state of Fan et al. has three groups. These describe the data:
     "label": _one_hot,
@@ -184,6 +198,10 @@ RUN_FEATURES: dict[str, Callable[[Run, RunStatistics], Tensor | float]] = {
     "confident_share_of_error": lambda run, s: _log(
         (s.confident_error + 0.003) / (s.error + 0.01), 0, 1, 0.3
     ),
+    "noise": lambda run, s: _log(s.noise, 0.003, 0.9, 0.04),
+    "balanced_error": lambda run, s: _log((s.balanced_error + 0.02) / (s.error + 0.02), 0, 1.5, 1).clamp(
+        -2, 2
+    ),
     "close_calls": lambda run, s: _log(s.close, 0.01, 1, 0.2),
     "mean_margin": lambda run, s: _log(s.margin_mean.clamp(min=0), 0.5, 1.2, 2.5),
     "margin_spread": lambda run, s: _log(s.margin_spread, 0, 1, 2).clamp(min=-2),
@@ -201,11 +219,12 @@ _SCHEDULE = ("progress", "epochs_done", "epochs_planned", "weighted", "seen")
 MARGINS = (
     (
         *("margin", "relative_margin", "unseen", "margin_trend"),
-        *("lifetime_margin", "exposure", "recency", "class_rarity"),
+        *("lifetime_margin", "exposure", "recency", "class_rarity", "class_error"),
     ),
     (
         *_SCHEDULE,
         *("chance_error", "imbalance", "error", "first_visit_error", "error_trend", "confident_error"),
+        *("noise", "balanced_error"),
         *("confident_share_of_error", "close_calls", "mean_margin", "margin_spread", "improving"),
     ),
 )

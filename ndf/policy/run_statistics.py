@@ -60,6 +60,11 @@ class RunStatistics(Stateful):
             (margin - self.margin_mean).square().nansum(-1, keepdim=True) / known
         ).sqrt() + 0.1
         self.improved, self.worsened = _count(last > margin) / known, _count(last < margin) / known
+        # Wrong labels are missed with confidence, whereas overlapping classes are missed narrowly.
+        confidence = margin.nan_to_num(0.0).clamp_(-6, 6).square_().square_()
+        self.noise = (confidence * (margin < 0)).sum(-1, keepdim=True) / (
+            confidence.sum(-1, keepdim=True) + 1e-6
+        )
         self.error_at_last_visit = _count(last < 0) / known
 
         levels = (torch.arange(QUANTILES, dtype=torch.float32, device=loss.device) + 0.5) / QUANTILES
@@ -71,6 +76,16 @@ class RunStatistics(Stateful):
         self.class_counts = counts[1:]
         self.classes = _count(self.class_counts > 0).clamp(min=2)
         self.chance_error = 1 - self.class_counts.max() / (self.class_counts.sum() + 1)
+
+        def by_class(mask: Tensor) -> Tensor:
+            totals = loss.new_zeros(*loss.shape[:-1], COUNTED_CLASSES + 1)
+            return totals.scatter_add_(-1, given.expand_as(mask), mask.float())[..., 1:]
+
+        # A class with few outcomes is assumed to be like the rest.
+        self.class_errors = (by_class(margin < 0) + 4 * self.error) / (by_class(~margin.isnan()) + 4)
+        self.balanced_error = (self.class_errors * (self.class_counts > 0)).sum(
+            -1, keepdim=True
+        ) / self.classes
 
 
 def _count(mask: Tensor) -> Tensor:
