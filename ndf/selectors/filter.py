@@ -29,11 +29,15 @@ class Filter(LearnedSelector):
         log_rates = scored.log_rates.clamp(min=math.log(policy.floor))
         keep = self.noise(indices.shape[-1]).log_() < log_rates
 
-        # A run that kept more than the others stops early, and meets the rest of these candidates again.
-        count = int(keep.sum(-1).min())
-        used = keep.cumsum(-1) <= count
+        # A run stops once it has kept as many as the slowest other run, and meets the rest of these
+        # candidates again. Where it stops must not depend on its later coins, or its rates would be biased.
+        totals = keep.sum(-1, keepdim=True)
+        count, slowest = int(totals.min()), totals == totals.min()
+        used = (keep.cumsum(-1) - keep.long() < count) | (slowest & (slowest.sum() == 1))
         self._advance(used.sum(-1, keepdim=True))
-        self.keep_rate += 0.5 * (max(count / keep.shape[-1], policy.floor) - self.keep_rate)
+        # An empty scan doubles the next one, since many runs may never all keep something from a short one.
+        rate = max(count / keep.shape[-1], policy.floor) if count else 0.0
+        self.keep_rate += 0.5 * (rate - self.keep_rate)
         self._report(step, indices, scored, keep, used)
         places = (~keep).byte().argsort(dim=-1, stable=True)[..., :count]
         return self.chosen(indices, log_rates, scored.corrections, places)
