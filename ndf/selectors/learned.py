@@ -35,7 +35,8 @@ class Decisions(NamedTuple):
     run_inputs: Tensor
     keep: Tensor
     counts: Tensor  # This is false for a candidate whose decision had no effect.
-    offsets: Tensor | None = None  # An ordering's log odds of a draw are sharpness × log rate + offset.
+    # An ordering's log odds of a draw are sharpness × (log rate − the pool's mean log rate) + offset.
+    offsets: Tensor | None = None
 
 
 Watch = Callable[[Decisions], None]

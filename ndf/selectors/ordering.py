@@ -50,6 +50,7 @@ class Ordering(LearnedSelector):
         if self.watch:
             # Under logistic noise, beating the weakest winner is a coin toss like a filter's.
             offsets = urgency - priority.gather(-1, places).amin(-1, keepdim=True)
+            offsets += policy.sharpness * scored.log_rates.mean(-1, keepdim=True)
             self.watch(Decisions(step, scored.inputs, self.run_inputs, keep, torch.ones_like(keep), offsets))
         if policy.mode == "reorder":
             self.waiting = indices.gather(-1, keep.byte().argsort(dim=-1, stable=True)[..., :-count])

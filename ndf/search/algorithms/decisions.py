@@ -28,7 +28,10 @@ def keep_chances(policy: NetworkPolicy, decisions: Decisions, given: Tensor) -> 
     """Turn the `given` scores into the chances with which the selector kept or drew each candidate."""
     if decisions.offsets is None:
         return given.sigmoid().clamp(policy.floor, 1 - 1e-6)
-    return (policy.sharpness * policy.log_rates(given) + decisions.offsets).sigmoid().clamp(1e-6, 1 - 1e-6)
+    # Raising every rate alike changes no draw, so it must not change these chances either.
+    log_rates = policy.log_rates(given)
+    relative = log_rates - log_rates.mean(-1, keepdim=True)
+    return (policy.sharpness * relative + decisions.offsets).sigmoid().clamp(1e-6, 1 - 1e-6)
 
 
 def log_chances(policy: NetworkPolicy, decisions: Decisions) -> Tensor:
