@@ -56,22 +56,12 @@ def test_an_installed_copy_runs_both_stages_and_the_readmes_example(source, repo
     run(python, "-m", "pip", "install", "--ignore-installed", *offline, target, cwd=tmp_path)
 
     command = python.with_name("ndf")
-    run(
-        command,
-        "train-policy",
-        "--mode",
-        "order",
-        "--episodes",
-        2,
-        "--epochs",
-        2,
-        "--workers",
-        1,
-        "--out",
-        "p",
-        cwd=tmp_path,
-    )
-    assert "Test accuracy 9" in run(command, "apply-policy", "--policy", "p", "--out", "run", cwd=tmp_path)
+    assert "train-policy" in run(command, "--help", cwd=tmp_path)
+    if source == "wheel":  # Both sources install the same files, so once is enough.
+        search = ("--episodes", 2, "--epochs", 2, "--workers", 1)
+        run(command, "train-policy", *search, "--out", "p", cwd=tmp_path)
+        applied = run(command, "apply-policy", "--policy", "p", "--out", "run", cwd=tmp_path)
+        assert "Test accuracy 9" in applied
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     checked = f"{example}\nprint(ndf.__file__, batches.step == len(batches))"
     assert run(python, "-c", checked, cwd=tmp_path).split()[-2:] == [

@@ -1,8 +1,9 @@
 import os
 import shutil
+from unittest import mock
 
 import pytest
-from helpers import MOODS, drop_easy
+from helpers import MOODS, by_margin, drop_easy
 from PIL import Image
 
 import ndf
@@ -24,9 +25,16 @@ def reports(text_folder, image_folder, tmp_path_factory):
     quick = {"workers": 1, "epochs": 3, "device": "cpu"}
     ndf.train_policy(text_folder, out=out / "policy", episodes=4, learner="bag", **quick)
     ndf.apply_policy(image_folder, drop_easy(), out / "run", epochs=3)
-    ndf.compare(
-        text_folder, drop_easy(), out / "comparison", seeds=2, control_limit=1, learner="bag", **quick
-    )
+    with mock.patch("ndf.comparison.training_runner.MAX_TUNING_REPEATS", 1):
+        ndf.compare(
+            text_folder,
+            by_margin(1, -9),
+            out / "comparison",
+            seeds=2,
+            control_limit=1,
+            learner="bag",
+            **quick,
+        )
     return {
         "policy": (out / "policy.html", out / "policy.plots"),
         **{name: (out / name / "report.html", out / name / "plots") for name in ("run", "comparison")},

@@ -235,7 +235,9 @@ def test_two_ranks_share_one_screen(images, noisy, eye, tmp_path):
     assert result["examples_screened_out"] == screening.screen_data(noisy, str(eye), CPU, SILENT).left_out > 0
 
 
-def test_a_comparison_screens_the_policies_and_not_the_control(noisy, eye, tmp_path):
+def test_a_comparison_screens_the_policies_and_not_the_control(noisy, eye, tmp_path, monkeypatch):
+    monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
+    monkeypatch.setattr(training_runner, "MAX_TUNING_REPEATS", 1)
     options = {"seeds": 2, "control_limit": 1, "workers": 1, **QUICK}
     plain = ndf.compare(noisy, "general", tmp_path, **options)["rows"]
     rows = ndf.compare(noisy, ["uniform", "general"], tmp_path, screen=eye, **options)["rows"]

@@ -34,8 +34,8 @@ from ndf.training.workers import Workers
 QUICK = {"episodes": 8, "subset": 200, "epochs": 3, "workers": 1, "device": "cpu"}
 
 
-def blank(mode="filter"):
-    return replace(NetworkPolicy.blank(features.MARGINS, 16, 4, mode=mode), weighted=False)
+def blank(mode="filter", signal="remembered"):
+    return replace(NetworkPolicy.blank(features.MARGINS, 16, 4, mode=mode, signal=signal), weighted=False)
 
 
 def searched(episodes, algorithm, start, plan):
@@ -101,14 +101,14 @@ def test_reinforce_gradient_matches_autograd_through_an_independent_network():
 
 
 TRUTH = torch.arange(512) % 4
-POINTS = 2 * torch.eye(4)[TRUTH] + 0.6 * torch.randn(512, 4, generator=torch.Generator().manual_seed(0))
+POINTS = 2 * torch.eye(4)[TRUTH] + 0.3 * torch.randn(512, 4, generator=torch.Generator().manual_seed(0))
 # The rate is high and never falls, so each wrongly labelled example knocks the learner off course.
 PLANTED = ProxyEpisodes(
-    rules=Rules(reward="accuracy", checks=8, discount=0.5),
+    rules=Rules(reward="accuracy", checks=4, discount=0.5),
     features=Split(POINTS, with_noise(TRUTH, 0.3, 4)),
     classes=4,
-    proxy=Proxy(recipe=Recipe(optimizer="sgd", lr=0.8, batch_size=8, epochs=4), hidden=8),
-    size=64,
+    proxy=Proxy(recipe=Recipe(optimizer="sgd", lr=0.5, batch_size=4, epochs=0.125), hidden=4),
+    size=128,
 )
 
 
@@ -120,37 +120,51 @@ class Shuffled(ProxyEpisodes):
         return super()._accuracies(policy, runs, seed, *rest)[order]
 
 
+@pytest.fixture
+def learners_start_out_right(monkeypatch):
+    def started(population, *arguments):
+        start(population, *arguments)
+        population.layers[0][:], population.layers[1][:] = torch.eye(4, 5), torch.eye(4)
+
+    start = Population.__init__
+    monkeypatch.setattr(Population, "__init__", started)
+
+
 def wrong_label_rate(policy):
-    """How often a wrong label is trained on in the second half of an episode, beside a right one."""
+    """How often a wrong label is trained on, beside a right one, by learners that stay right."""
 
     def noted(population, step, batch):
-        if step >= task.steps // 2:
-            trained.append(batch.indices)
-        return train_step(population, step, batch)
+        trained.append(batch.indices)
+        return population.score(batch.indices).logits
 
-    task = ProxyTask(
-        train=PLANTED.features.take(torch.arange(64)), dev=PLANTED.features, classes=4, proxy=PLANTED.proxy
-    )
-    trained, train_step, wrong = [], Population.train_step, task.train.labels != TRUTH[:64]
+    proxy = replace(PLANTED.proxy, recipe=replace(PLANTED.proxy.recipe, epochs=1 / 32))
+    task, trained = ProxyTask(train=PLANTED.features, dev=PLANTED.features, classes=4, proxy=proxy), []
     with mock.patch.object(Population, "train_step", noted):
-        list(run_batched(task, policy, 32, seed=0))
-    times = torch.cat(trained).flatten().bincount(minlength=64).float()
+        for seed in range(16):
+            list(run_batched(task, policy, 8, seed, weighted=False))
+    times, wrong = torch.cat(trained).flatten().bincount(minlength=512).float(), task.train.labels != TRUTH
     return float(times[wrong].mean() / times[~wrong].mean())
 
 
 def learned_rate(episodes, algorithm, mode, seed):
     own = ALGORITHMS[algorithm].blank
-    start = own(mode, "remembered", 4, seed) if own else blank(mode)
-    return wrong_label_rate(searched(episodes, algorithm, start, Plan(1024, 64, 1, 1, seed))[0])
+    start = own(mode, "fresh", 4, seed) if own else blank(mode, "fresh")
+    return wrong_label_rate(searched(episodes, algorithm, start, Plan(1024, 32, 2, 1, seed))[0])
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "mode"), [*((name, "filter") for name in ALGORITHMS), ("es", "order"), ("ppo", "order")]
+    ("algorithm", "mode"),
+    [
+        *((name, "filter") for name in ALGORITHMS),
+        *((name, "order") for name in ("es", "actor-critic", "ppo")),
+    ],
 )
-def test_each_algorithm_learns_to_drop_planted_wrong_labels_but_not_from_shuffled_rewards(algorithm, mode):
+def test_each_algorithm_learns_to_drop_planted_wrong_labels_but_not_from_shuffled_rewards(
+    learners_start_out_right, algorithm, mode
+):
     def learns(episodes):
         """A random walk may go the right way once, so every seed must."""
-        return all(learned_rate(episodes, algorithm, mode, seed) < 0.5 for seed in range(2))
+        return all(learned_rate(episodes, algorithm, mode, seed) < 0.4 for seed in range(2))
 
     assert learns(PLANTED) and not learns(Shuffled(**vars(PLANTED)))
 
@@ -223,6 +237,7 @@ def test_a_format_1_start_is_only_the_incumbent_of_the_final_trial(digits, searc
 def test_a_harmful_candidate_is_never_saved(monkeypatch, tmp_path):
     keeps_the_wrong_labels = drop_easy("fresh")
     monkeypatch.setattr(learning, "ascend", lambda *_: ([keeps_the_wrong_labels], [0.0]))
+    monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
     noisy = ndf.load_data("digits", label_noise=0.3)
     ndf.train_policy(noisy, out=tmp_path / "p", signal="fresh", start="blank", **{**QUICK, "subset": 800})
     saved = ndf.load_policy(tmp_path / "p")

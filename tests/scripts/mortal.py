@@ -7,8 +7,10 @@ from pathlib import Path
 from ndf import checkpoints
 from ndf.cli import main
 from ndf.ranks import restarted
+from ndf.report.page import Page
 from ndf.training import loop
 
+Page.plot = lambda *_: None
 checkpoints.LEAST_GAP = checkpoints.GAP_IN_SAVES = 0
 loop.STEPS_BETWEEN_CHECKS = 4  # so that checkpoints fall between the curve's points
 train_step = loop.Training._train_step
