@@ -30,6 +30,7 @@ def in_scratch_with_short_searches(tmp_path, monkeypatch):
     monkeypatch.setattr(Search, "plan", shortened)
     monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
     monkeypatch.setattr("loky.cpu_count", lambda **_: 1)  # Starting a worker takes longer than these jobs do.
+    monkeypatch.setattr("ndf.comparison.training_runner.MAX_TUNING_REPEATS", 1)
     monkeypatch.chdir(tmp_path)
 
 
