@@ -31,7 +31,8 @@ NETWORKS = {"general": (features.MARGINS, 20, 24), "general-losses": (features.L
 PAIRS = 10
 HARM = 3.0  # A loss against the twin counts this many times as much as a gain.
 SHRINK = 0.05  # Outputs decay towards even rates, so that only what keeps paying stays.
-NOISY_WEIGHT = 0.5  # Wrong labels give far larger rewards, which would drown those of clean data.
+NOISY_WEIGHT = 0.35  # Wrong labels give far larger rewards, which would drown those of clean data.
+MOST_CHANGE = 3.0  # One task can ask for a change of at most this size.
 DRAWS = 12  # The states of this many draws are kept from a task.
 ROUND = 20  # This many tasks are played between two fits of the network.
 FIT_STEPS, FIT_DRAWS, FIT_RATE = 150, 64, 0.004
@@ -85,7 +86,7 @@ def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bo
     return {
         "examples": states.examples[kept],
         "run": states.run[kept],
-        "change": change[kept],
+        "change": change[kept] / max(1.0, float(change[:, 0].std()) / MOST_CHANGE),
         "weight": torch.full(
             (DRAWS,), (HARM if rewards[-1] < 0 else 1.0) * (NOISY_WEIGHT if drawn.noisy else 1)
         ),

@@ -68,7 +68,7 @@ def draw_task(
         make = {"teacher": _teacher, "clusters": _clusters, "regression": _regression}[kind]
         inputs, labels = make(2 * (size + DEV), size, dice, tensors)
     classes = 1 if kind == "regression" else int(labels.max()) + 1
-    imbalanced = 1 < classes <= 26 and dice.random() < 0.22
+    imbalanced = 1 < classes <= 26 and dice.random() < 0.27
     rows = _sample(labels, min(size + DEV, len(labels)), imbalanced, dice, tensors)
     inputs, labels, size = inputs[rows], labels[rows], min(size, len(rows) - DEV)
     if inputs.shape[1] <= 32 and dice.random() < 0.35:  # Columns that say nothing invite overfitting.
@@ -166,15 +166,12 @@ def _corrupted(
 
 def _proxy(kind: str, size: int, epochs: float, classes: int, dice: random.Random) -> Proxy:
     adam = dice.random() < {"mnist": 0.25, "cifar10": 0.25, "imdb": 0.85}.get(kind, 0.6)
+    batch_size = 32 if size * epochs < 12_000 or size <= 1024 else 128 if size * epochs > 30_000 else 64
+    rate = dice.choice([0.015, 0.025, 0.04] if adam else [0.08, 0.14, 0.22]) * math.sqrt(batch_size / 64)
     recipe = Recipe(
         optimizer="adamw" if adam else "nesterov",
-        lr=dice.choice([0.02, 0.03, 0.05] if adam else [0.1, 0.2, 0.3])
-        * (0.3 if classes == 1 and not adam else 1),
-        batch_size=32
-        if size * epochs < 12_000 or size <= 1024
-        else 128
-        if size * epochs > 30_000 and size >= 4096
-        else 64,
+        lr=rate * (0.3 if classes == 1 and not adam else 1),
+        batch_size=batch_size,
         epochs=epochs,
         weight_decay=0.05 if adam else dice.choice([1e-4, 5e-4]),
         warmup=0.1,

@@ -6,7 +6,7 @@ the weights instead would spend most of the noise on changes that make no differ
 """
 
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -16,7 +16,8 @@ from ndf.policy.network import NetworkPolicy
 from ndf.selectors.learned import Decisions
 
 UNITS = 10  # A random function is a weighted sum of this many tanh units.
-SCORE_SIGMA, CORRECTION_SIGMA = 0.4, 0.7
+SCORE_SIGMA, CORRECTION_SIGMA = 0.3, 0.7
+STRETCH = 0.9  # The policy's own score, times this, is one more unit, so it can be toned down as a whole.
 CORRECTION_UNITS = 2  # The correction matters less, so only these first units and a constant perturb it.
 STATES = 64  # This many drawn candidates are kept from a draw, and as many of all its candidates.
 
@@ -27,7 +28,7 @@ class Perturbed(NetworkPolicy):
 
     units: Tensor  # [UNITS, example features + run features + 1]
     noise: Tensor  # [runs, 2, UNITS + 1]
-    scale: Tensor  # [runs, 1, 1]. A run with a scale of 0 and no noise gives every example the same rate.
+    scale: Tensor  # [runs, 2, 1]. This multiplies the policy's own outputs.
 
     @classmethod
     def of(cls, policy: NetworkPolicy, pairs: int, random: torch.Generator) -> "Perturbed":
@@ -47,13 +48,12 @@ class Perturbed(NetworkPolicy):
         )
         noise[:, 0, -1] *= policy.mode == "filter"  # A constant makes no difference to an ordering.
         noise[:, 1, CORRECTION_UNITS:-1] = 0
-        shared = {field.name: getattr(policy, field.name) for field in fields(NetworkPolicy)}
-        shared["fallback"] = None
+        stretch = pad(STRETCH * SCORE_SIGMA * normal(pairs, 1, 1), (0, 0, 0, 1))
         return cls(
-            **shared,
+            **_fields_of(policy),
             units=torch.cat([own, 1.5 * shift], 1),
             noise=torch.cat([noise, -noise]),
-            scale=torch.ones(2 * pairs, 1, 1, dtype=torch.float32),
+            scale=1 + torch.cat([stretch, -stretch]),
         )
 
     @property
@@ -62,7 +62,7 @@ class Perturbed(NetworkPolicy):
 
     def with_controls(self) -> Self:
         """Add two runs: the policy as it is, and a twin that treats all examples alike."""
-        scale = torch.cat([self.scale, self.scale.new_tensor([1, 0]).view(2, 1, 1)])
+        scale = torch.cat([self.scale, self.scale.new_tensor([1, 1, 0, 0]).view(2, 2, 1)])
         return replace(self, noise=pad(self.noise, (0, 0, 0, 0, 0, 2)), scale=scale)
 
     def of_run(self, run: int) -> Self:
@@ -89,17 +89,24 @@ class Perturbed(NetworkPolicy):
         """Estimate how the outputs [draws, 2, n] should change on these states to raise the return."""
         plus, minus = returns.view(2, -1)
         differences = (plus - minus).nan_to_num(0.0)  # A pair says nothing if either episode diverged.
-        # Scaling most of the way to unit size lets tasks with small effects count too.
-        differences = differences / (differences.square().mean().sqrt() + 1e-4) ** 0.7 * 3
+        # Scaling part of the way to unit size lets tasks with small effects count too.
+        differences = differences / (differences.square().mean().sqrt() + 1e-3) ** 0.4 * 8
         slopes = torch.einsum("p,pou->ou", differences, self.noise[: len(plus)]) / len(plus)
+        stretch = differences @ (self.scale[: len(plus), 0] - 1) / len(plus) / STRETCH
         values = pad((self._unit_layer(states.run) @ states.examples).tanh(), (0, 0, 0, 1), value=1.0)
-        scores = values if self.mode == "filter" else values - values.mean(-1, keepdim=True)
+        own = NetworkPolicy(**_fields_of(self)).outputs(states.examples, states.run)[:, :1]
+        scores = torch.cat([values, STRETCH * own], 1)
+        scores = scores if self.mode == "filter" else scores - scores.mean(-1, keepdim=True)
         used = [*range(CORRECTION_UNITS), UNITS]
         changes = [
-            _along(scores, slopes[0] / SCORE_SIGMA),
+            _along(scores, torch.cat([slopes[0], stretch]) / SCORE_SIGMA),
             _along(values[:, used], slopes[1, used] / CORRECTION_SIGMA),
         ]
         return torch.stack(changes, 1)
+
+
+def _fields_of(policy: NetworkPolicy) -> dict[str, Any]:
+    return {field.name: getattr(policy, field.name) for field in fields(NetworkPolicy)} | {"fallback": None}
 
 
 def _along(values: Tensor, slopes: Tensor) -> Tensor:
