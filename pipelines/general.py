@@ -111,7 +111,7 @@ class Search:
 
     def learn_from(self, results: list[Result], progress: float) -> None:
         """As the search goes on, it takes shorter steps and averages over more tasks."""
-        step, memory = 0.7 - 0.3 * progress, round(300 + 600 * progress) * DRAWS
+        step, memory = 0.6 - 0.25 * progress, round(300 + 0.3 * len(self.history)) * DRAWS
         self.history += [
             {name: result.pop(name) for name in ("kind", "gains", "seconds")} for result in results
         ]
