@@ -27,7 +27,7 @@ def write(path: Path, content: bytes | str) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:  # a full disk's error names no file, and any other names the partial one
+    except OSError as error:  # The message must name the real file, not the partial one.
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
@@ -97,7 +97,7 @@ def claim(folder: Path | None, lock_name: str = LOCK) -> Iterator[None]:
     except OSError as error:
         raise NdfError(f"cannot write to {folder}: {error.strerror}") from None
     try:
-        for left in folder.glob(f".*{PARTIAL}") if lock_name == LOCK else ():  # by a killed command
+        for left in folder.glob(f".*{PARTIAL}") if lock_name == LOCK else ():  # A killed command left these.
             left.unlink()
         yield
     finally:

@@ -31,7 +31,7 @@ NETWORKS = {"general": (features.MARGINS, 20, 24), "general-losses": (features.L
 PAIRS = 10
 HARM = 3.0  # A loss against the twin counts this many times as much as a gain.
 SHRINK = 0.05  # Outputs decay towards even rates, so that only what keeps paying stays.
-NOISY_WEIGHT = 0.35  # Wrong labels give far larger rewards, which would drown those of clean data.
+NOISY_WEIGHT = 0.6  # Wrong labels give far larger rewards, which would drown those of clean data.
 MOST_CHANGE = 3.0  # One task can ask for a change of at most this size.
 DRAWS = 12  # The states of this many draws are kept from a task.
 ROUND = 20  # This many tasks are played between two fits of the network.
@@ -55,9 +55,10 @@ def costs(outcome: Outcome, drawn: Drawn) -> Tensor:
 
 
 def reward(gains: Tensor, drawn: Drawn) -> Tensor:
-    error, log_loss, balanced = torch.nn.functional.leaky_relu(gains, HARM)
-    # Rare classes must not be sacrificed, but favouring them at the cost of accuracy earns nothing.
-    return error + 0.5 * log_loss + 0.2 * drawn.imbalanced * balanced.clamp(max=0)
+    """Accuracy is the goal. Probabilities and rare classes must not suffer, but earn little by improving."""
+    (error, log_loss, _), (_, worse_log_loss, worse_balance) = gains, gains.clamp(max=0)
+    harm = (HARM - 1) * error.clamp(max=0) + worse_log_loss + 0.5 * drawn.imbalanced * worse_balance
+    return error + 0.15 * log_loss + harm
 
 
 def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bool]) -> Result:

@@ -92,3 +92,12 @@ def test_overlap_with_a_given_test_set_is_stated_beside_the_accuracy(project):
     (project / "test.csv").write_text("\n".join((project / "data.csv").read_text().splitlines()[:41]))
     said = cli("apply-policy", "data.csv", "--test", "test.csv", "--out", "new", *QUICK).stdout
     assert any("Test accuracy" in line and "40 test examples" in line for line in said.splitlines())
+
+
+def test_an_edited_examples_table_and_a_foreign_sampler_log_are_kept(project):
+    again = ("apply-policy", "data.csv", "--out", "run", "--overwrite", *QUICK)
+    (project / "run/sampler.json").write_text("mine")
+    assert "did not write run/sampler.json" in refused(*again, "--policy", "online-order")
+    with (project / "run/examples.csv").open("a") as table:
+        table.write("checked")
+    assert "examples.csv has been edited" in refused(*again)

@@ -36,6 +36,7 @@ def visits(report, policy=ORDERING, steps=128):
     [
         lambda rows, y: (LOGITS[rows].softmax(1), y),
         lambda rows, y: (LOGITS[rows].log_softmax(1), y),
+        lambda rows, y: (torch.stack([-LOGIT[rows], LOGIT[rows]], 1).sigmoid(), y),
         lambda rows, y: (LOGITS[rows].double(), y.int()),
         lambda rows, y: (LOGITS[rows], y[:, None]),
         lambda rows, y: (LOGITS[rows], nn.functional.one_hot(y, 2)),
@@ -113,6 +114,21 @@ def test_the_loss_of_a_batch_with_no_labels_is_zero():
 def test_a_bad_label_late_in_a_run_is_refused():
     with pytest.raises(ndf.NdfError, match="out of range"):
         visits(lambda rows, y: (LOGITS[rows], y.masked_fill(rows == 7, 2)))
+
+
+def test_loss_never_takes_small_logits_for_probabilities():
+    batches = ndf.select(ROWS, "uniform", batch_size=4, steps=2)
+    next(iter(batches))
+    assert batches.loss(torch.full((4, 1), 0.01), torch.ones(4)) == pytest.approx(0.688, abs=1e-3)
+
+
+def test_a_peek_at_an_epoch_of_one_batch_costs_nothing():
+    batches = ndf.select(ROWS, "uniform", batch_size=400, epochs=2)
+    next(iter(batches))
+    for _ in range(2):
+        for rows, labels in batches:
+            batches.observe(LOGITS[rows], labels)
+    assert batches.step == 2
 
 
 class Pair(nn.Module):

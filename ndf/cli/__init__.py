@@ -37,12 +37,12 @@ class Group(click.Group):
             click.echo(f"Stopped.{RESUMES.get(ctx.invoked_subcommand or '', '')}", err=True)
             sys.exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
         except click.UsageError as error:
-            error.ctx = None  # one line, without the usage above it
+            error.ctx = None  # This prints one line, without the usage above it.
             raise
         except NdfError as error:
             raise click.ClickException(str(error)) from None
         except (MemoryError, RuntimeError) as error:
-            if "MemoryError" not in type(error).__name__:  # by name, since torch's would need importing
+            if "MemoryError" not in type(error).__name__:  # Checking the name avoids importing torch.
                 raise
             raise click.ClickException(
                 "out of memory; try a smaller --batch-size, less data or --device cpu "

@@ -21,11 +21,11 @@ from ndf.selectors.screened import Screen
 
 MODELS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 SIDE = 98  # pixels
-END_WORDS = 96  # a long text is read from this many words at each end
+END_WORDS = 96  # A long text is cut to this many words at each end.
 MOST_TOKENS = 512
 CHUNK = 64
 
-Feed = Callable[[Tensor], dict[str, Any]]  # our inputs to the model's keywords
+Feed = Callable[[Tensor], dict[str, Any]]  # This turns encoded inputs into the model's keywords.
 
 
 def model_name(spec: str | Path, data: Data) -> str:
@@ -64,7 +64,7 @@ def embed_data(data: Data, name: str, device: torch.device, progress: Progress) 
         about = {"seconds": clock(device) - start, "threads": width, "source": source}
         return {"embeddings": embeddings}, about
 
-    inputs = Split(data.train.inputs, torch.empty(0)).fingerprint()  # whatever the labels
+    inputs = Split(data.train.inputs, torch.empty(0)).fingerprint()  # The cache key leaves out the labels.
     tensors, about = cached([source, inputs, hardware(device)], embed)
     return tensors["embeddings"], about
 
@@ -79,7 +79,7 @@ def _load(name: str, data: Data) -> tuple[Any, Feed]:
     transformers.logging.disable_progress_bar()
     safe: dict[str, Any] = {"trust_remote_code": False}
     try:
-        with seeds.borrowed(0, torch.device("cpu")):  # a part that the file lacks is initialised at random
+        with seeds.borrowed(0, torch.device("cpu")):  # Weights that the file lacks start at random.
             model, loaded = transformers.AutoModel.from_pretrained(
                 name, dtype=torch.float32, output_loading_info=True, **safe
             )
@@ -92,7 +92,7 @@ def _load(name: str, data: Data) -> tuple[Any, Feed]:
             processor = transformers.AutoImageProcessor.from_pretrained(name, **safe)
             feed = _images(processor.image_mean, processor.image_std)
         _embedded(model.eval(), feed(data.train.inputs[:2]))
-    except Exception as error:  # the library raises many unrelated types for bad files and networks
+    except Exception as error:  # The library raises many types for bad files and networks.
         raise NdfError(f"cannot screen {data.encoder.kind}s with {name}: {first_line(error)}") from None
     finally:
         transformers.logging.set_verbosity(verbosity)
@@ -124,7 +124,7 @@ def _embedded(model: Any, inputs: dict[str, Any]) -> Tensor:
     """The first token, which most models sum up in, beside the mean of all."""
     with torch.autocast(model.device.type, torch.bfloat16, enabled=bfloat16_pays(model.device, CHUNK, CHUNK)):
         states = model(**inputs).last_hidden_state.float()
-    if states.ndim == 4:  # a convnet's maps
+    if states.ndim == 4:  # A convnet gives feature maps, whose positions then serve as tokens.
         states = states.flatten(2).mT
     real = inputs.get("attention_mask", torch.ones_like(states[..., 0]))[..., None]
     return torch.cat([states[:, 0], (states * real).sum(1) / real.sum(1).clamp(min=1)], 1).cpu()
@@ -133,7 +133,7 @@ def _embedded(model: Any, inputs: dict[str, Any]) -> Tensor:
 def _embeddings(model: Any, feed: Feed, data: Data, progress: Progress) -> Tensor:
     inputs, parts = data.train.inputs, []
     order = torch.arange(len(inputs))
-    if isinstance(data.encoder, TextEncoder):  # texts of like length need little padding
+    if isinstance(data.encoder, TextEncoder):  # Texts of similar length need little padding.
         order = (inputs != PAD).sum(1).argsort(stable=True)
     for done, rows in enumerate(chunks := order.split(CHUNK), 1):
         parts.append(_embedded(model, feed(inputs[rows].to(model.device))))

@@ -14,13 +14,13 @@ from ndf import seeds
 from ndf.errors import NdfError, first_line
 from ndf.selectors.screened import Screen
 
-PENALTIES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)  # times the Gram matrix's mean eigenvalue
-MOST_FITTED = 20_000  # examples that the model of mistakes is fitted on
+PENALTIES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)  # These are the ridge penalties to try.
+MOST_FITTED = 20_000  # The model of mistakes is fitted on at most this many examples.
 FITTING_STEPS = 100
-MOST_CLASSES = 1000  # the matrix of mistakes is square
-CLEAN = 5.0  # log odds that a label is right, until the data says otherwise
-EVIDENCE = 3.0  # nats, or odds of 20 to 1
-MOST_DOUBT = 0.2  # a wrong label does more harm than a right one does good
+MOST_CLASSES = 1000  # The confusion matrix has this number squared of entries.
+CLEAN = 5.0  # These are the prior log odds that a label is right.
+EVIDENCE = 3.0  # Mistakes must explain the labels this many nats better, or 20 to 1.
+MOST_DOUBT = 0.2  # This is below a half, since a wrong label harms more than a right one helps.
 
 
 def screen(embeddings: Any, labels: Any) -> Screen:
@@ -45,7 +45,7 @@ def screen(embeddings: Any, labels: Any) -> Screen:
     others = chances.scatter(1, places[:, None], 0.0)
     doubt = others.sum(1)
     order = doubt.argsort(stable=True)
-    order = order[places[order].argsort(stable=True)]  # by class, the least doubted first
+    order = order[places[order].argsort(stable=True)]  # This sorts by class, and then by doubt.
     rank = order.argsort() - (counts.cumsum(0) - counts)[places]
     rival = others.scatter_(1, places[:, None], -1.0).argmax(1)
     return Screen(doubt, classes[rival], ~(doubt > MOST_DOUBT) | (2 * rank < counts[places]))
@@ -72,7 +72,7 @@ def _held_out_scores(points: Tensor, labels: Tensor) -> Tensor:
         return (points @ (shrink[:, None] * moments) - leverage * targets) / (1 - leverage)
 
     best = min(map(scores, PENALTIES), key=lambda found: float((found - targets).square().sum()))
-    if (best * targets).sum() <= 0:  # with nothing to go on, leaving a label out only counts against it
+    if (best * targets).sum() <= 0:  # The embeddings say nothing about the labels.
         return torch.zeros_like(best)
     return best / best.std()
 
@@ -91,12 +91,14 @@ def _true_class(scores: Tensor, labels: Tensor) -> Tensor:
 def _fit(scores: Tensor, labels: Tensor, noisy: bool) -> tuple[float, Tensor]:
     """The cost in nats, prior included, and the chances."""
     classes = scores.shape[1]
-    shared = torch.tensor([0.0, 2.0], requires_grad=True)  # log sharpness, and log odds of a right label
-    own = torch.zeros(2 + classes, classes, requires_grad=True)  # departures, under a unit normal prior
+    shared = torch.tensor([0.0, 2.0], requires_grad=True)  # Log sharpness, and log odds of a right label.
+    # Each class departs from those, under a unit normal prior.
+    own = torch.zeros(2 + classes, classes, requires_grad=True)
 
     def joint(scores: Tensor, labels: Tensor) -> Tensor:
         truth = (scores * (shared[0] + own[0]).exp() + own[1]).log_softmax(1)
-        right = torch.nn.functional.softplus(shared[1] + math.log(classes - 1))  # never below a wrong one
+        # The right label is never less likely than a wrong one.
+        right = torch.nn.functional.softplus(shared[1] + math.log(classes - 1))
         same = torch.eye(classes)
         mistakes = (right * same + own[2:]).log_softmax(0) if noisy else same.log()
         return truth + mistakes.index_select(0, labels)  # [label, true class]

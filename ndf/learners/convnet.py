@@ -35,7 +35,7 @@ class ConvNet(nn.Module):
         for depth, width in enumerate(widths):
             layers.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
             if depth < 2:
-                layers.append(nn.MaxPool2d(2, ceil_mode=True))  # first, so that the rest has less to do
+                layers.append(nn.MaxPool2d(2, ceil_mode=True))  # Pooling before the norm saves work.
             layers += [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
             channels = width
         self.body = nn.Sequential(*layers)

@@ -18,7 +18,8 @@ from ndf.learners import LEARNERS
 from ndf.learners.learner import Learner, Pixels, Task
 
 TORCHVISION = "torchvision:"
-RELATIVES = {"image": "convnet", "text": "lstm", "table": "table"}  # lend their proxies and budgets
+# A user's network borrows these learners' defaults.
+RELATIVES = {"image": "convnet", "text": "lstm", "table": "table"}
 
 
 class Adapted(nn.Module):
@@ -33,7 +34,7 @@ class Adapted(nn.Module):
         if self.pixels:
             inputs = self.pixels(inputs)
             inputs = inputs.expand(-1, 3, -1, -1) if self.rgb else inputs
-            inputs = inputs.clone(memory_format=torch.contiguous_format)  # or a `view` of its maps would fail
+            inputs = inputs.clone(memory_format=torch.contiguous_format)  # Otherwise a `view` could fail.
         outputs = self.network(inputs if inputs.is_floating_point() else inputs.long())
         return getattr(outputs, "logits", outputs)
 
@@ -54,7 +55,7 @@ def _network(task: Task, name: str, make: Callable[..., Any]) -> nn.Module:
         network = Adapted(made, task, rgb=name.startswith(TORCHVISION)).train()
         with evaluating(network):
             found = tuple(network(task.sample[:1].repeat_interleave(2, 0)).shape)
-    except Exception as error:  # the user's code may raise anything
+    except Exception as error:  # The user's code may raise anything.
         raise NdfError(
             f"--learner {name} does not work on inputs of shape {offered['shape']}: {first_line(error)} "
             "(a function may take classes, shape and tokens)"
@@ -68,7 +69,8 @@ def _network(task: Task, name: str, make: Callable[..., Any]) -> nn.Module:
 
 def _imported(name: str) -> Callable[..., Any]:
     module, _, function = name.partition(":")
-    if (here := str(Path.cwd())) not in sys.path:  # as `python -m` has it
+    # Modules in the current folder can be named, as with `python -m`.
+    if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
         return getattr(importlib.import_module(module), function)

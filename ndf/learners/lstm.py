@@ -25,7 +25,8 @@ class Lstm(nn.Module):
         tokens = tokens.T.long()  # [length, n]
         with torch.autocast("cuda", enabled=False):  # cuDNN would use float16, whose gradients underflow
             states, _ = self.lstm(self.embedding(tokens))
-        states = states - 2 * (tokens == PAD).unsqueeze(-1).to(states.dtype)  # real states are above −1
+        # Padding then never wins the max.
+        states = states - 2 * (tokens == PAD).unsqueeze(-1).to(states.dtype)
         return self.head(states.max(0).values)
 
 

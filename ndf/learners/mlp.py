@@ -9,7 +9,7 @@ from ndf.learners.learner import PROXY_SGD, Learner, Pixels, Proxy, Recipe, Task
 
 def mlp(task: Task, hidden: int) -> nn.Module:
     first = nn.Linear(task.sample[0].numel(), hidden)
-    nn.init.normal_(first.bias)  # tanh is odd, so without spread-out biases even features come slowly
+    nn.init.normal_(first.bias)  # tanh is odd, so it needs varied biases to learn even functions.
     return nn.Sequential(Pixels(task.sample), nn.Flatten(), first, nn.Tanh(), nn.Linear(hidden, task.classes))
 
 

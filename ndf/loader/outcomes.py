@@ -58,13 +58,13 @@ def read_report(outputs: Any, labels: Any, size: int) -> Outcome:
 
 
 def mean_loss(outputs: Tensor, labels: Tensor | None, weights: Tensor | None) -> Tensor:
-    """Average the cross-entropies, or the given losses, of a report that `read_report` has accepted."""
+    """Average the cross-entropies of logits, or the given losses, once `read_report` has accepted them."""
     count: Tensor | int = len(outputs)
     if labels is None:
         losses = outputs.flatten()
     else:
         outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
-        logits, labels = _as_logits(outputs.reshape(len(outputs), -1)), labels.to(outputs.device)
+        logits, labels = _two_or_more(outputs.reshape(len(outputs), -1)), labels.to(outputs.device)
         if labels.shape == logits.shape:
             targets = labels.to(logits)
         elif labels.is_floating_point():
@@ -84,15 +84,19 @@ def require_valid(labels: Tensor) -> None:
         raise NdfError(MISTAKES[mark])
 
 
+def _two_or_more(logits: Tensor) -> Tensor:
+    """A binary model's single logit is that of class 1 against a logit of 0 for class 0."""
+    return torch.nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+
 def _as_logits(outputs: Tensor) -> Tensor:
-    """Two or more logits an example, also from probabilities or from the single output of a binary model."""
-    if outputs.shape[1] == 1:
-        chances = torch.cat([1 - outputs, outputs], 1)
-        outputs = torch.nn.functional.pad(outputs, (1, 0))
-    else:
-        chances = outputs
-    unlike_chances = (chances.amin(1) < 0) | ((chances.sum(1) - 1).abs() > 0.02)
-    return torch.where(unlike_chances.any(), outputs, chances.clamp(min=1e-12).log())
+    """Outputs that all lie from 0 to 1 are taken for probabilities, from a softmax or from sigmoids.
+
+    Untrained logits can look like that too. It does no harm here, where they say little anyway.
+    """
+    chances = torch.cat([1 - outputs, outputs], 1) if outputs.shape[1] == 1 else outputs
+    outside = (outputs * (1 - outputs) < 0).any()
+    return torch.where(outside, _two_or_more(outputs), chances.clamp(min=1e-12).log())
 
 
 def _class_numbers(labels: Any, logits: Tensor, binary: bool) -> Tensor:

@@ -31,7 +31,7 @@ class Reader(Dataset[Any]):
 
     def __getitem__(self, request: tuple[int, list[int]]) -> Any:
         seed, rows = request
-        if get_worker_info():  # by the step, so that random transforms repeat after a resume
+        if get_worker_info():  # Seeding by the step makes random transforms repeat after a resume.
             _seed_everything(seed)
         return self.read(rows)
 

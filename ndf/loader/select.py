@@ -163,12 +163,16 @@ class Batches:
         ranks = Ranks.current()
         if self._driver.ranks != ranks:
             raise NdfError("the process group changed after these batches were first used; start it before")
-        if ranks.count > 1 and any(theirs != self._settings() for theirs in ranks.collect(self._settings())):
-            raise NdfError("every rank must call ndf.select with the same data set, policy, seed and sizes")
+        if ranks.count > 1:
+            ours = self._settings(), self._driver.lag
+            if any(theirs != ours for theirs in ranks.collect(ours)):
+                raise NdfError(
+                    "every rank must call ndf.select with the same data set, policy, seed and options"
+                )
         return self._loop()
 
     def _loop(self) -> Iterator[Any]:
-        if self._yielded != self._span.stop:
+        if self._yielded != self._span.stop or self._yielded - self.step > self._ahead:
             self._yielded = self.step
         if (start := self._yielded) >= self.steps and not self._restored:
             raise NdfError(f"all {self.steps:,} batches have been used; to loop once an epoch, pass epochs=")

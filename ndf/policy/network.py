@@ -89,7 +89,7 @@ class NetworkPolicy(Policy):
         return self.with_weights(self.weights.to(device))
 
     @property
-    def explores(self) -> bool:
+    def independent_coins(self) -> bool:
         """Batched runs of one policy each get their own coins. Runs of differing policies share them."""
         return True
 
@@ -148,7 +148,7 @@ class NetworkPolicy(Policy):
         return scores.sigmoid().log() if self.mode == "filter" else scores
 
     def loss_weights(self, log_rates: Tensor, corrections: Tensor) -> Tensor:
-        """Weight the chosen examples. The weights average 1, so they leave the learning rate as it is."""
+        """Weight the chosen examples. Below the cap they average 1, so the learning rate stays as it is."""
         weights = (corrections.sigmoid() * (log_rates.mean(-1, keepdim=True) - log_rates)).exp()
         return (weights / weights.mean(-1, keepdim=True)).clamp(max=self.max_weight)
 

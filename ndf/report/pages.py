@@ -161,7 +161,7 @@ def write_comparison_report(folder: Path, data: Data, methods: Sequence[Method],
     _accuracy_plots(page, {row["policy"]: row["curves"] for row in result["rows"]}, "test accuracy, %")
     if result["protocol"] == "strict":
         page.plot("Final accuracy against time", plots.final_accuracies, result, "train_seconds", "seconds")
-    for method in methods[:1]:  # they share one screen
+    for method in methods[:1]:  # Every method has the same screen, so it is shown once.
         _screen_section(page, data, method)
     for method, row in zip(methods, result["rows"][1:], strict=True):
         _selection_section(page, data, method, row["selection"])

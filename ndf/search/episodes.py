@@ -160,7 +160,7 @@ class RealEpisodes(Episodes):
         rows, steps = [], self.setup.recipe.steps(len(self.subset) - len(self.subset) // 2)
         for run in range(runs):
             watch = watcher(slice(run, run + 1), steps)
-            method = _Explorer("", policy.of_run(run), watch=watch, coins=run * policy.explores)
+            method = _Explorer("", policy.of_run(run), watch=watch, coins=run * policy.independent_coins)
             rows.append([accuracy for _, _, accuracy in self.curve(method, seed, weighted)])
         return torch.tensor(rows, dtype=torch.float32)
 

@@ -16,9 +16,11 @@ from ndf.policy.network import NetworkPolicy
 from ndf.selectors.learned import Decisions
 
 UNITS = 10  # A random function is a weighted sum of this many tanh units.
-SCORE_SIGMA, CORRECTION_SIGMA = 0.3, 0.7
-STRETCH = 0.9  # The policy's own score, times this, is one more unit, so it can be toned down as a whole.
-CORRECTION_UNITS = 2  # The correction matters less, so only these first units and a constant perturb it.
+SCORE_SIGMA, CORRECTION_SIGMA = 0.3, 0.7  # The units' weights have these spreads, for the two outputs.
+STRETCH = 0.9  # The policy's own scores are also scaled up or down, with a spread of this × SCORE_SIGMA.
+CORRECTION_UNITS = 2  # Only this many of the units, and a constant, perturb the loss weights' correction.
+EQUALISING = 0.4  # Differences in return are divided by their size to this power, so small effects count too.
+GAIN = 8.0  # This brings a typical change of the outputs to about 1.
 STATES = 64  # This many drawn candidates are kept from a draw, and as many of all its candidates.
 
 
@@ -42,11 +44,11 @@ class Perturbed(NetworkPolicy):
         main = torch.multinomial(1 / torch.arange(2, width + 2), UNITS, replacement=True, generator=random)
         own = 1.3 * torch.eye(width, dtype=torch.float32)[main] + 0.25 * normal(UNITS, width)
         shift = 0.6 * normal(UNITS, len(policy.run_features) + 1)
-        shift[:, 1:-1] = 0
+        shift[:, :-1] *= torch.tensor([name == "progress" for name in policy.run_features], dtype=torch.bool)
         noise = normal(pairs, 2, UNITS + 1) * torch.tensor(
             [[SCORE_SIGMA], [CORRECTION_SIGMA]], dtype=torch.float32
         )
-        noise[:, 0, -1] *= policy.mode == "filter"  # A constant makes no difference to an ordering.
+        noise[:, 0, -1] *= policy.mode == "filter"  # Adding a constant to every score changes only a filter.
         noise[:, 1, CORRECTION_UNITS:-1] = 0
         stretch = pad(STRETCH * SCORE_SIGMA * normal(pairs, 1, 1), (0, 0, 0, 1))
         return cls(
@@ -57,11 +59,12 @@ class Perturbed(NetworkPolicy):
         )
 
     @property
-    def explores(self) -> bool:
+    def independent_coins(self) -> bool:
+        """The runs share their coins, so that only the perturbations set them apart."""
         return False
 
     def with_controls(self) -> Self:
-        """Add two runs: the policy as it is, and a twin that treats all examples alike."""
+        """Add two runs: the policy as it is, and a twin that gives every example the same rate."""
         scale = torch.cat([self.scale, self.scale.new_tensor([1, 1, 0, 0]).view(2, 2, 1)])
         return replace(self, noise=pad(self.noise, (0, 0, 0, 0, 0, 2)), scale=scale)
 
@@ -89,8 +92,7 @@ class Perturbed(NetworkPolicy):
         """Estimate how the outputs [draws, 2, n] should change on these states to raise the return."""
         plus, minus = returns.view(2, -1)
         differences = (plus - minus).nan_to_num(0.0)  # A pair says nothing if either episode diverged.
-        # Scaling part of the way to unit size lets tasks with small effects count too.
-        differences = differences / (differences.square().mean().sqrt() + 1e-3) ** 0.4 * 8
+        differences = differences / (differences.square().mean().sqrt() + 1e-3) ** EQUALISING * GAIN
         slopes = torch.einsum("p,pou->ou", differences, self.noise[: len(plus)]) / len(plus)
         stretch = differences @ (self.scale[: len(plus), 0] - 1) / len(plus) / STRETCH
         values = pad((self._unit_layer(states.run) @ states.examples).tanh(), (0, 0, 0, 1), value=1.0)
@@ -110,7 +112,11 @@ def _fields_of(policy: NetworkPolicy) -> dict[str, Any]:
 
 
 def _along(values: Tensor, slopes: Tensor) -> Tensor:
-    """Find the function of the units [draws, units, n] that has these slopes. Similar units count once."""
+    """Combine the units' values [draws, units, n] into the change that raises the return fastest.
+
+    `slopes` says how the return changes with each unit's weight. Solving with the units' Gram matrix stops
+    similar units from counting twice, and the last factor makes the result independent of their scale.
+    """
     flat = values.transpose(0, 1).flatten(1)
     gram = flat @ flat.T / flat.shape[1]
     ridge = (0.5 * gram.trace() / len(gram) + 1e-3) * torch.eye(len(gram), dtype=gram.dtype)

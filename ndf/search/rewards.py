@@ -32,9 +32,9 @@ def speed(accuracies: Sequence[float], target: float) -> list[float]:
 @dataclass(frozen=True)
 class Reward:
     compute: Callable[[Sequence[float], float], list[float]]
-    checks: int  # by default
+    checks: int  # This is the default number of dev checks.
     needs_target: bool = False
-    balanced: bool = False  # the accuracies are means over classes
+    balanced: bool = False  # The accuracies are averaged over the classes.
 
 
 REWARDS = {

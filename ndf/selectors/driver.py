@@ -34,7 +34,7 @@ class Driver(Stateful):
         block: int = 1,
     ) -> None:
         """A DataLoader's workers ask for batches early. So that their timing cannot matter, the batch of
-        step t is chosen from the outcomes before step t − `lag`, rounded down to a multiple of `block`."""
+        step t is chosen from the outcomes of the steps before (t − lag) // block × block."""
         self.context, self.ranks, self.lag, self.block = context, ranks, lag, block
         self.table = None
         if needs.table or needs.doubts:
@@ -83,12 +83,13 @@ class Driver(Stateful):
             return
         indices = torch.cat([batch[0] for batch in batches], -1)
         visits = Visits(steps, indices, self._outcome(indices, reports))
-        self.selector.observe(visits)
+        self.selector.observe(visits)  # This comes first, so that the selector can tell first visits.
         self.table.write(visits)
 
     def _outcome(self, indices: Tensor, reports: list[Tensor]) -> Outcome:
         context = self.context
         # After a resume, the first reports are on the CPU and the later ones on the model's device.
+        # A copy from the CPU is safe without waiting for it, but a copy to the CPU is not.
         reports = [each.to(reports[-1].device, non_blocking=each.is_cpu) for each in reports]
         if self.pending_are_logits:
             logits = torch.cat([each.mT for each in reports], -1).to(context.device)

@@ -14,7 +14,7 @@ from ndf.policy.table import Visits
 from ndf.selectors.protocol import Batch, Context, Needs, QueueSelector
 
 MAX_DRAW = 2048  # One scoring chooses at most this many examples, unless a batch is larger.
-DRAWS_PER_EPOCH, DRAWS_PER_RUN = 8, 16  # There are at least this many, so that outcomes are never stale.
+DRAWS_PER_EPOCH, DRAWS_PER_RUN = 8, 16  # There are at least this many, which keeps the rates up to date.
 DEV_CHECKS = 10
 
 
@@ -121,7 +121,7 @@ class LearnedSelector(QueueSelector):
         return run
 
     def noise(self, count: int) -> Tensor:
-        return self.uniform(*(self.context.runs if self.policy.explores else ()), count)
+        return self.uniform(*(self.context.runs if self.policy.independent_coins else ()), count)
 
     def chosen(self, indices: Tensor, log_rates: Tensor, corrections: Tensor, places: Tensor) -> Batch:
         """Return the candidates at these places, with their loss weights if the loop applies any."""

@@ -20,7 +20,8 @@ class Ordering(LearnedSelector):
         # At the start, every example counts as having waited for one epoch.
         start = -round(context.size / context.batch_size)
         self.drawn_at = torch.full_like(context.table.step, start)
-        self.waiting = self.queue  # A pure reordering keeps its undrawn candidates until the pass ends.
+        # A pure reordering keeps its undrawn candidates here until the pass ends.
+        self.waiting = torch.empty_like(self.queue)
 
     def choose(self, step: int) -> Batch:
         policy, indices = self.policy, self._pool()
@@ -38,6 +39,7 @@ class Ordering(LearnedSelector):
             queued = torch.zeros_like(self.context.table.seen).scatter_(-1, self.queue, True)
             priority.masked_fill_(queued.gather(-1, indices), -torch.inf)
 
+        # A reordering trains in order of priority. An ordering needs only the set, which is quicker.
         count = min(self.draw_size, indices.shape[-1])
         places = (
             priority.topk(count).indices if policy.mode == "reorder" else sorting.largest(priority, count)
@@ -48,7 +50,8 @@ class Ordering(LearnedSelector):
             keep = torch.zeros_like(priority, dtype=torch.bool).scatter_(-1, places, True)
             self.record(step, indices, scored.loss, keep)
         if self.watch:
-            # Under logistic noise, beating the weakest winner is a coin toss like a filter's.
+            # A candidate is drawn if its noise lifts it above the lowest priority that was drawn. Logistic
+            # noise makes that chance a sigmoid, so policy gradients can treat it like a filter's coin.
             offsets = urgency - priority.gather(-1, places).amin(-1, keepdim=True)
             offsets += policy.sharpness * scored.log_rates.mean(-1, keepdim=True)
             self.watch(Decisions(step, scored.inputs, self.run_inputs, keep, torch.ones_like(keep), offsets))
@@ -74,7 +77,8 @@ class Ordering(LearnedSelector):
         context, count = self.context, places.shape[-1]
         if count % context.batch_size:
             return places
-        # One random key for each candidate keeps batched runs close wherever they drew the same examples.
+        # Sort by class and deal one example to each batch in turn. Within a class the order is random, but
+        # batched runs share it, so that an example which they both drew lands in about the same batch.
         keys = self.uniform(indices.shape[-1])[places] + context.labels[indices.gather(-1, places)]
         grid = torch.arange(count, device=places.device).view(context.batch_size, -1).T
         # The shuffles stop a small class from coming in a run, and a rank from getting only one class.

@@ -26,6 +26,7 @@ class Needs:
     dev_limit: int = 0
     reference: bool = False  # It reads a reference model's losses.
     one_gpu: bool = False  # Its choices would differ from one GPU to another.
+    log: bool = False  # It returns records from `log`, which the run folder must hold.
     drop_rates: bool = False  # In a comparison, it copies the drop rates of the first filter.
 
     def dev_size(self, examples: int) -> int:
@@ -78,7 +79,7 @@ class Context(Stateful):
     steps: int
     seed: int
     probe: Probe = field(default_factory=Probe)
-    runs: tuple[int, ...] = ()  # Batched episodes set this to (count,), and every tensor gains that axis.
+    runs: tuple[int, ...] = ()  # This is the leading shape of every tensor: (count,) for batched episodes.
     keep_statistics: bool = False
     labels_arrive: bool = False  # The labels are not known at the start, as in a user's loop.
     labelled: bool = True  # The outcomes have labels, and are not bare losses.

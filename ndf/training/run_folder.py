@@ -1,5 +1,6 @@
 """The run folder: JSON, CSV and safetensors only, so that opening one runs no code."""
 
+import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -42,16 +43,26 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise NdfError(f"{folder} already holds a finished run; choose another --out, or pass --overwrite")
 
 
-def require_ours(folder: Path, settings: Mapping[str, Any], policy: Policy | None) -> None:
-    """Refuse a run that would write over a file which the user has added to a run folder."""
+def require_ours(folder: Path, settings: Mapping[str, Any], method: Method) -> None:
+    """Refuse a run that would write over a file which the user has added to a run folder, or has edited."""
     earlier = _saved_settings(folder)
-    known = [earlier, settings] if (folder / CHECKPOINT).exists() else [earlier]
-    written = {POLICY} if policy else set()
-    if not earlier:
-        written |= set(ALWAYS)  # No run has begun to save here.
-    for name in sorted(written):
-        if (folder / name).exists() and not (name == POLICY and _holds_policy_of(folder, known)):
+    runs = [earlier, settings] if (folder / CHECKPOINT).exists() else [earlier]
+    foreign = [] if earlier else list(ALWAYS)  # The settings are saved before any of these.
+    if method.policy and not _holds_policy_of(folder, runs):
+        foreign.append(POLICY)
+    if method.needs.log and not _is_sampler_log(folder / SAMPLER):
+        foreign.append(SAMPLER)
+    for name in foreign:
+        if (folder / name).exists():
             raise NdfError(f"ndf did not write {folder / name}; move it, or choose another --out")
+    # People correct labels in this file.
+    path, saved = folder / EXAMPLES, (folder / RESULT).exists() and earlier.get("examples_fingerprint")
+    if saved and path.exists() and _fingerprint(path.read_bytes()) != saved:
+        raise NdfError(f"{path} has been edited; move it, or choose another --out")
+
+
+def _fingerprint(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
 
 
 def _saved_settings(folder: Path) -> Mapping[str, Any]:
@@ -94,7 +105,10 @@ def save_run(
     if _is_sampler_log(folder / SAMPLER):
         (folder / SAMPLER).unlink(missing_ok=True)
     # First, since it marks the files that follow as ndf's.
-    files.write_json(folder / SETTINGS, {"format_version": FORMAT_VERSION, "ndf": __version__, **settings})
+    head = {"format_version": FORMAT_VERSION, "ndf": __version__}
+    files.write_json(
+        folder / SETTINGS, head | settings | {"examples_fingerprint": _fingerprint(examples.encode())}
+    )
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     files.write(folder / MODEL, save(weights))  # They are cloned, since safetensors refuses tied weights.
     files.write_json(

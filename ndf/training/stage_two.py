@@ -138,7 +138,7 @@ def _earlier_work(
         checkpoint.require_same(result["settings"])
         return result, None
     run_folder.require_free(folder, overwrite or bool(saved))
-    run_folder.require_ours(folder, checkpoint.settings, method.policy)
+    run_folder.require_ours(folder, checkpoint.settings, method)
     return None, saved
 
 

@@ -21,14 +21,14 @@ Result = TypeVar("Result")
 # loky restarts a worker, with a warning, once it has grown by 300 MB; one ordinary job can do that.
 ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
 
-_shared: Any = None  # in a worker: what every job needs, sent once
+_shared: Any = None  # In a worker, this holds what every job needs. It is sent only once.
 
 
 def _start(shared: Any, parent: int) -> None:
     global _shared
     _shared = shared
     torch.set_num_threads(1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends us
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and ends its workers.
 
     def end_with_parent() -> None:
         while os.getppid() == parent:

@@ -19,7 +19,7 @@ from ndf.search.algorithms.decisions import Play
 class Algorithm:
     direction: Callable[[Play, NetworkPolicy, int, torch.Generator], Tensor]
     rate: float = 0.04  # This is Adam's learning rate.
-    mode: str = "filter"  # This and the reward are its defaults.
+    mode: str = "filter"  # These are the defaults of --mode and --reward.
     reward: str = "gain"
     blank: Callable[[str, str, int, int], NetworkPolicy] | None = None  # It has a network of its own.
     refines: bool = True  # It can start from an existing policy.
