@@ -57,7 +57,7 @@ def costs(outcome: Outcome, drawn: Drawn) -> Tensor:
 def reward(gains: Tensor, drawn: Drawn) -> Tensor:
     """Accuracy is the goal. Probabilities and rare classes must not suffer, but earn little by improving."""
     (error, log_loss, _), (_, worse_log_loss, worse_balance) = gains, gains.clamp(max=0)
-    harm = (HARM - 1) * error.clamp(max=0) + worse_log_loss + 0.5 * drawn.imbalanced * worse_balance
+    harm = (HARM - 1) * error.clamp(max=0) + worse_log_loss + 0.15 * drawn.imbalanced * worse_balance
     return error + 0.15 * log_loss + harm
 
 

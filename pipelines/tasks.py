@@ -21,13 +21,7 @@ from ndf.search.population import ProxyTask
 FEATURES = Path("checkpoints/general/features.ndf")
 DEV = 4000
 MOST_TRAINED = 48_000  # This many examples bound the cost of an episode.
-SOURCES = {
-    "mnist": 32,
-    "cifar10": 10,
-    "imdb": 14,
-    "teacher": 28,
-    "clusters": 16,
-}  # Shares of the tasks, in %.
+SOURCES = {"mnist": 30, "cifar10": 9, "imdb": 13, "teacher": 16, "table": 20, "clusters": 12}  # per cent
 
 Sources = dict[str, Split]
 
@@ -59,19 +53,22 @@ def draw_task(
     kind = dice.choices(list(SOURCES), list(SOURCES.values()))[0]
     kind = "regression" if regression and dice.random() < 0.25 else kind
     epochs = dice.choice([0.5, 1, 1, 1.5, 2, 2, 2, 2, 3, 4, 4, 6, 6, 6, 8, 8, 12, 12, 20, 30])
+    epochs = dice.choice([2, 3, 6, 6, 6, 8, 12, 20]) if kind == "table" else epochs
     sizes = [size for size in (512, 1024, 2048, 4096, 8192, 16_384) if 6000 < size * epochs <= MOST_TRAINED]
     size = dice.choice([*sizes, sizes[-1]])
 
     if kind in sources:
         inputs, labels = _real(sources[kind], kind, dice)
     else:
-        make = {"teacher": _teacher, "clusters": _clusters, "regression": _regression}[kind]
+        make = {"teacher": _teacher, "table": _table, "clusters": _clusters, "regression": _regression}[kind]
         inputs, labels = make(2 * (size + DEV), size, dice, tensors)
     classes = 1 if kind == "regression" else int(labels.max()) + 1
-    imbalanced = 1 < classes <= 26 and dice.random() < 0.27
+    imbalanced = 1 < classes <= 26 and dice.random() < (0.6 if kind == "table" else 0.2)
     rows = _sample(labels, min(size + DEV, len(labels)), imbalanced, dice, tensors)
     inputs, labels, size = inputs[rows], labels[rows], min(size, len(rows) - DEV)
-    if inputs.shape[1] <= 32 and dice.random() < 0.35:  # Columns that say nothing invite overfitting.
+    if inputs.shape[1] <= 32 and dice.random() < (
+        0.85 if kind == "table" else 0.3
+    ):  # Columns that say nothing invite overfitting.
         inputs = torch.cat([inputs, 0.7 * torch.randn(len(rows), 32, generator=tensors)], 1)
 
     wrong = dice.choice([0.05, 0.1, 0.2, 0.3, 0.3, 0.4]) if classes > 1 and dice.random() < 0.3 else 0.0
@@ -110,6 +107,14 @@ def _teacher(count: int, size: int, dice: random.Random, tensors: torch.Generato
     inputs = torch.randn(count, dice.choice([7, 15, 31]), generator=tensors)
     logits = _smooth_function(inputs, dice.choice([2, 2, 2, 2, 3, 6, 10, 10, 26]), dice, tensors)
     sharpness = dice.choice([0.5, 1, 1.5, 2, 3, 5, 8, 30, 100, 300])
+    return inputs, torch.multinomial((sharpness * logits).softmax(1), 1, generator=tensors)[:, 0]
+
+
+def _table(count: int, size: int, dice: random.Random, tensors: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Like most real tables, this has few classes, and columns that only partly predict them."""
+    inputs = torch.randn(count, 15, generator=tensors)
+    logits = _smooth_function(inputs, dice.choice([2, 2, 2, 2, 2, 3, 7]), dice, tensors)
+    sharpness = dice.choice([0.4, 0.7, 1, 1.5, 2.5, 4])
     return inputs, torch.multinomial((sharpness * logits).softmax(1), 1, generator=tensors)[:, 0]
 
 
@@ -165,7 +170,7 @@ def _corrupted(
 
 
 def _proxy(kind: str, size: int, epochs: float, classes: int, dice: random.Random) -> Proxy:
-    adam = dice.random() < {"mnist": 0.25, "cifar10": 0.25, "imdb": 0.85}.get(kind, 0.6)
+    adam = dice.random() < {"mnist": 0.25, "cifar10": 0.25, "imdb": 0.85, "table": 0.9}.get(kind, 0.6)
     batch_size = 32 if size * epochs < 12_000 or size <= 1024 else 128 if size * epochs > 30_000 else 64
     rate = dice.choice([0.015, 0.025, 0.04] if adam else [0.08, 0.14, 0.22]) * math.sqrt(batch_size / 64)
     recipe = Recipe(
@@ -176,8 +181,8 @@ def _proxy(kind: str, size: int, epochs: float, classes: int, dice: random.Rando
         weight_decay=0.05 if adam else dice.choice([1e-4, 5e-4]),
         warmup=0.1,
     )
-    memorises = classes <= 26 and dice.random() < {"imdb": 0.8, "cifar10": 0.4}.get(kind, 0.2)
-    augments = dice.random() < {"cifar10": 0.8, "imdb": 0.1, "mnist": 0.2}.get(kind, 0.25)
+    memorises = classes <= 26 and dice.random() < {"imdb": 0.8, "cifar10": 0.4, "table": 0.35}.get(kind, 0.2)
+    augments = dice.random() < {"cifar10": 0.8, "imdb": 0.1, "mnist": 0.2, "table": 0}.get(kind, 0.25)
     strength = dice.choice([1, 2, 4] if kind == "imdb" else [0.2, 0.5, 1.5]) * (0.3 if classes == 1 else 1)
     return Proxy(
         recipe=recipe,

@@ -65,6 +65,11 @@ def mean_loss(outputs: Tensor, labels: Tensor | None, weights: Tensor | None) ->
     else:
         outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
         logits, labels = _two_or_more(outputs.reshape(len(outputs), -1)), labels.to(outputs.device)
+        # Rows that add up to 1 are surely from a softmax. A single column could be either, so it is a logit.
+        unlike_softmax = ((outputs < 0).any() | ((logits.sum(1) - 1).abs() > 0.01).any()) | (
+            outputs.numel() == len(outputs)
+        )
+        logits = torch.where(unlike_softmax, logits, logits.clamp(min=1e-12).log())
         if labels.shape == logits.shape:
             targets = labels.to(logits)
         elif labels.is_floating_point():
