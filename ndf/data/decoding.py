@@ -15,15 +15,15 @@ from ndf.data import splits
 from ndf.data.cache import Entry
 from ndf.data.encoding.encoders import Encoder, encoder_to_json
 from ndf.data.encoding.images import ImageEncoder
-from ndf.data.encoding.table import MAX_CATEGORIES, TableEncoder
+from ndf.data.encoding.table import TableEncoder
 from ndf.data.encoding.text import TextEncoder, Tokeniser
 from ndf.data.reading import cells
 from ndf.data.reading.memory import require_room
-from ndf.data.reading.rows import Column, Layout, Rows, Say, counted, is_images, listed, silent
+from ndf.data.reading.rows import ENOUGH, Column, Layout, Rows, Say, counted, is_images, listed, silent
 from ndf.data.reading.sources import Source
 from ndf.data.tables import columns
 from ndf.data.tables.classes import UNLABELLED, matching_labels, training_labels
-from ndf.data.tables.identifiers import repeated_identifiers
+from ndf.data.tables.identifiers import id_values, is_owner, shared_identifiers
 from ndf.errors import NdfError
 
 IMBALANCE = 0.9  # Accuracy says little when one class has this share of the rows.
@@ -67,9 +67,12 @@ def decode_training(source: Source, options: Layout, has_test: bool, other_label
     encoder = _fit(kind, raw, options, say)
     require_room(rows.where, len(rows) * encoder.blank().nbytes)
     encoded, held = _encode(encoder, raw, rows, say), np.zeros(len(rows), bool)
+    unused = [name for name in rows.columns if name not in (label, second, *inputs)]
+    ids = shared_identifiers(rows, unused, labels)
+    if kind == "table":
+        columns.note_giveaways(rows, inputs, labels, say)
     if not test_split:
-        unused = [name for name in rows.columns if name not in (label, second, *inputs)]
-        held = _held_out(rows, raw, encoded, labels, unused, say)
+        held = _held_out(rows, raw, encoded, labels, ids, say)
     kept = np.flatnonzero(~held)
     if held.any() and kind != "image":  # Held-out rows must not shape the vocabulary or the scaling.
         del encoded
@@ -86,6 +89,7 @@ def decode_training(source: Source, options: Layout, has_test: bool, other_label
         "classes": classes,
         "notes": notes + _class_notes(classes, labels),
         "rows": size,
+        "ids": id_values(rows, ids) if test_split else {},
         "test_split": test_split,
         "volatile": _has_linked_images(rows),
     }
@@ -112,39 +116,44 @@ def _test_split(source: Source, layout: Layout, classes: Sequence[str], say: Say
 
 
 def _held_out(
-    rows: Rows, raw: Any, encoded: Tensor, labels: np.ndarray, unused: list[str], say: Say
+    rows: Rows, raw: Any, encoded: Tensor, labels: np.ndarray, ids: dict[str, np.ndarray], say: Say
 ) -> np.ndarray:
     """Mark the rows to test on. Copies stay on one side, and so do rows that share an identifier."""
     keys = {"inputs": splits.row_hashes(encoded)}
     if isinstance(raw, Rows) and _repeats_by_chance(raw, keys["inputs"]):
         keys = {}
-    keys |= {f"{name!r}": key for name, key in repeated_identifiers(rows, unused, labels.max() + 1)}
-    groups = splits.group_rows(len(rows), keys.values())
+    keys |= {repr(name): key for name, key in ids.items()}
+    owners = [repr(name) for name in ids if is_owner(rows, name)]
+    others = [key for name, key in keys.items() if name not in owners]
+    groups = splits.group_rows(len(rows), others, [keys[name] for name in owners])
     held = splits.held_out(groups, labels)
     if held.any():
         say(
             f"Held out {held.sum():,} of {len(rows):,} examples for testing, each class in proportion; "
             "--test names a test set instead."
         )
-    if held.any() and np.bincount(groups).max() > 1:
-        together = [name for name, key in keys.items() if not np.isin(key[held], key[~held]).any()]
-        if together:
-            say(f"Rows with the same {' or '.join(together)} are on one side of the split.")
+    crossing = {name: len(np.intersect1d(key[held], key[~held])) for name, key in keys.items()}
+    together = [name for name, key in keys.items() if not crossing[name] and len(np.unique(key)) < len(key)]
+    if held.any() and together:
+        say(f"Rows with the same {' or '.join(together)} are on one side of the split.")
+    for name in map(repr, ids):
+        if crossing[name]:
+            say(
+                f"Both sides of the split share {counted(crossing[name], 'value')} of {name}, so the "
+                "accuracy may be too high for new ones; --test names a test set instead."
+            )
     return held
 
 
 def _repeats_by_chance(table: Rows, hashes: np.ndarray) -> bool:
-    """Tell whether the table has most of the rows that its columns allow, so new rows must repeat them."""
-    counts = []
-    for column in table.columns.values():
-        count = len(cells.distinct(column)[0])
-        counts.append(min(count, MAX_CATEGORIES + 1) if cells.kind_of(column) == "string" else count)
-        if counts[-1] > columns.MOST_CLASSES or math.prod(counts) > 2 * len(table):
-            return False
-    return math.prod(counts) <= 2 * len(np.unique(hashes))
+    """Tell whether the columns allow so few different rows that a fifth of them cannot be held out."""
+    count = len(np.unique(hashes))
+    return (
+        count < ENOUGH and math.prod(len(cells.distinct(c)[0]) for c in table.columns.values()) <= 2 * count
+    )
 
 
-def decode_test(rows: Rows, encoder: Encoder, classes: Sequence[str]) -> Entry:
+def decode_test(rows: Rows, encoder: Encoder, classes: Sequence[str], ids: Sequence[str]) -> Entry:
     assert encoder.layout
     notes = list(rows.notes)
     require_room(rows.where, len(rows) * encoder.blank().nbytes)
@@ -158,7 +167,7 @@ def decode_test(rows: Rows, encoder: Encoder, classes: Sequence[str]) -> Entry:
     if len(labelled) < len(rows):
         notes.append(f"Left out {counted(len(rows) - len(labelled), 'unlabelled row')} of {rows.where}.")
     inputs = encode(rows.take(labelled), encoder, notes.append)
-    about = {"notes": notes, "volatile": _has_linked_images(rows)}
+    about = {"notes": notes, "ids": id_values(rows.take(labelled), ids), "volatile": _has_linked_images(rows)}
     return {"inputs": inputs, "labels": torch.from_numpy(labels[labelled])}, about
 
 

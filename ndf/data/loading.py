@@ -71,11 +71,17 @@ def load_data(
             raise NdfError(f"{source.name} has too few examples to hold any out; pass --test")
         layout = replace(encoder.layout or options, encoding=encoding)
         found, said = cached(
-            [tested.stamp(), split, encoding, about["encoder"], classes],
-            lambda: decode_test(tested.read(split, layout), encoder, classes),
+            [tested.stamp(), split, encoding, about["encoder"], classes, list(about["ids"])],
+            lambda: decode_test(tested.read(split, layout), encoder, classes, list(about["ids"])),
         )
         for note in said["notes"]:
             warn(note)
+        for column, values in said["ids"].items():
+            if shared := len(set(values) & set(about["ids"][column])):
+                warn(
+                    f"Training has {shared:,} of the test set's {len(set(values)):,} values of {column!r}, "
+                    "so the accuracy may be too high for new ones."
+                )
         return Split(found["inputs"], found["labels"])
 
     given = tensors["labels"]

@@ -1,6 +1,6 @@
 """Choosing which rows are held out, and finding the examples that two splits share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,23 +41,26 @@ def overlap(train: "Split", test: "Split") -> int:
     return int(np.isin(row_hashes(test.inputs), row_hashes(train.inputs)).sum())
 
 
-def group_rows(size: int, keys: Iterable[np.ndarray]) -> np.ndarray:
+def group_rows(size: int, keys: Iterable[np.ndarray], owners: Sequence[np.ndarray] = ()) -> np.ndarray:
     """Give each row a group number, so that rows which agree in any one of the keys share a group.
 
     A group cannot be divided, so none may be larger than half the test set. A value that is commoner than
     that, such as a blank text, links no rows, and a key that would chain so many together is passed over.
+    The `owners` keys come first, and their groups may be any size that leaves a fifth of the rows outside.
     """
     rows = groups = np.arange(size)
     largest = max(size * TEST_SHARE / 2, 10)
-    for key in keys:
+    for place, key in enumerate([*owners, *keys]):
+        is_owner = place < len(owners)
         _, first, codes, counts = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
-        merged = np.where(counts[codes] > largest, rows, first[codes])
+        merged = first[codes] if is_owner else np.where(counts[codes] > largest, rows, first[codes])
         if groups is not rows:
             from scipy.sparse import coo_array, csgraph
 
             links = coo_array((np.ones(size), (groups, groups[merged])), shape=(size, size))
             merged = csgraph.connected_components(links, directed=False)[1][groups]
-        if np.bincount(merged).max() <= largest:
+        limit = size * (1 - TEST_SHARE) if is_owner else max(largest, np.bincount(groups).max())
+        if np.bincount(merged).max() <= limit:
             groups = merged
     return groups
 
@@ -68,7 +71,9 @@ def held_out(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     scikit-learn's StratifiedGroupKFold does this too, but takes over a minute for a million groups.
     """
     first = np.sort(np.unique(groups, return_index=True)[1])
-    first = first[np.bincount(labels[first], minlength=labels.max() + 1)[labels[first]] > 1]
+    classes = labels.max() + 1
+    groups_with = np.bincount(np.unique(groups.astype(np.int64) * classes + labels) % classes)
+    first = first[groups_with[labels[first]] > 1]
     count = max(round(TEST_SHARE * len(first)), min(1, len(first)))
     draws = []
     for seed in range(TRIES):  # Groups differ in size, so one draw can miss a fifth of the rows.

@@ -20,7 +20,7 @@ from ndf.data.reading.rows import (
     plain,
     silent,
 )
-from ndf.data.tables.identifiers import ID_NAME, is_identifier
+from ndf.data.tables.identifiers import FEWEST_IDS, ID_NAME, determines, is_identifier
 from ndf.errors import NdfError
 
 MOST_CLASSES = 100  # A column with more values is not taken for the label unless it is named so.
@@ -167,12 +167,24 @@ def _flaw(rows: Rows, name: str, labels: np.ndarray | None) -> str | None:
         return "has only one value"
     if is_identifier(rows, name):
         return "looks like an identifier"
-    if labels is not None and len(rows) >= ENOUGH and len(values) == np.count_nonzero(np.bincount(labels)):
-        paired = np.zeros(len(values), int)
-        paired[codes] = labels
-        if (paired[codes] == labels).all():
-            return "repeats the label"
-    return None
+    if labels is None or len(rows) < ENOUGH or len(values) != np.count_nonzero(np.bincount(labels)):
+        return None
+    return "repeats the label" if determines(codes, labels) else None
+
+
+def note_giveaways(rows: Rows, names: Sequence[str], labels: np.ndarray, say: Say) -> None:
+    """Point out an input whose many values each recur with one label, as an unrecognised id's do."""
+    found = []
+    for name in names:
+        coded = pc.dictionary_encode(rows.columns[name], null_encoding="encode")
+        count = len(coded.dictionary)
+        if FEWEST_IDS <= count <= len(rows) / 3 and determines(coded.indices.to_numpy(), labels):
+            found.append(name)
+    if found:
+        say(
+            f"The label is determined by {'each of ' * (len(found) > 1)}{listed(found, 5)} alone. If such a "
+            "column says whose row this is, end its name in _id, or the accuracy will be too high."
+        )
 
 
 def matching_inputs(rows: Rows, kind: str, layout: Layout | None) -> list[str]:

@@ -1,7 +1,7 @@
 """Recognising columns that only say which row, or whose row, this is."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,14 +10,32 @@ from ndf.data.reading.rows import ENOUGH, Rows, is_images, plain
 
 # A column with one of these names identifies something even if its values repeat.
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|pid|uid|uuid|guid|mrn)($|[\W_]))|[a-z]I[Dd]$")
-OWNER_NAME = re.compile(
-    r"(patient|subject|participant|person|user|customer|client|account|session|speaker|student|device)"
-    r" ?(id|no\.?|nr|nbr|num|number|code|key)?$"
-)
+PEOPLE = "patient|participant|subj|speaker|respondent"
+# Alone, these words can also name a category, as a `device` that is a phone or a tablet does.
+OWNERS = "subject|person|user|customer|client|student|employee|account|session|device|case|animal"
+OWNER_NAME = re.compile(rf"({PEOPLE}|{OWNERS}|pat|pt) ?(id|no\.?|nr|nbr|num|number|code|key|#)$")
 # These names also occur on real inputs ("uv index"), so they count only if the values hardly repeat.
 SERIAL_NAME = re.compile(r"(^|\W)((idx|index|key|row|unnamed)($|\W)|(no|nr|ref|serial|sample|number)\.?$)")
 CODE = r"^(\D{1,12}\d{3,}|[[:xdigit:]-]{16,}|\S+@\S+)$"  # This matches P0042, hashes and email addresses.
 FEWEST_IDS = 10  # A column such as `region_id` with fewer values is a category.
+
+
+def is_owner(rows: Rows, name: str) -> bool:
+    """Tell whether the column is named for whose row this is, however few the owners are."""
+    column, words = rows.columns[name], plain(name)
+    numbered, bare = OWNER_NAME.match(words), re.fullmatch(f"({PEOPLE}|{OWNERS})( ?name)?", words)
+    if not (numbered or bare) or cells.kind_of(column) in ("date", "other"):
+        return False
+    some = cells.sample(column)
+    if cells.kind_of(column) == "number" and cells.has_fractions(some):
+        return False
+    if numbered or len(some) <= 2:  # A `patient` with two values says whether this is one.
+        return bool(numbered)
+    is_person = re.match(f"{PEOPLE}|subject$|person|user|customer|client|student|employee", words)
+    coded = cells.matches(some, r"^\S*\d\S*$").all()
+    if is_person:
+        return bool(re.match(PEOPLE, words) or coded or len(some) >= FEWEST_IDS)
+    return bool(coded and len(some) >= FEWEST_IDS)
 
 
 def is_identifier(rows: Rows, name: str) -> bool:
@@ -27,7 +45,9 @@ def is_identifier(rows: Rows, name: str) -> bool:
         return False
     values = cells.distinct(column)[0]
     unique = len(values) > 0.9 * size
-    named = ID_NAME.search(name) or (OWNER_NAME.match(plain(name)) and cells.matches(some, r"\d").all())
+    if is_owner(rows, name):
+        return True
+    named = ID_NAME.search(name)
     if (named and (unique or len(values) >= FEWEST_IDS)) or (unique and SERIAL_NAME.search(plain(name))):
         return True
     if size < ENOUGH:
@@ -45,12 +65,33 @@ def is_identifier(rows: Rows, name: str) -> bool:
     return bool(rows.header is False and long and (same_length or name == next(iter(rows.columns))))
 
 
-def repeated_identifiers(rows: Rows, names: list[str], classes: int) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each identifier that several rows share, with a number for each row. Blank ids all differ."""
+def determines(codes: np.ndarray, labels: np.ndarray) -> bool:
+    """Tell whether rows with the same code always have the same label."""
+    paired = np.zeros(codes.max() + 1, int)
+    paired[codes] = labels
+    return bool((paired[codes] == labels).all())
+
+
+def shared_identifiers(rows: Rows, names: list[str], labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Number the rows by each id that rows can share, with the finest id first. Blank ids all differ."""
+    found, classes = {}, labels.max() + 1
     for name in names:
         if not is_images(rows.columns[name]) and is_identifier(rows, name):
             values, codes = cells.distinct(rows.columns[name])
-            blank = cells.is_missing(values)[codes]
+            blank, owner = cells.is_missing(values)[codes], is_owner(rows, name)
             # With about one value for each class, it numbers the classes and must not group the rows.
-            if len(values) >= 2 * classes and np.bincount(codes[~blank], minlength=1).max() > 1:
-                yield name, np.where(blank, -1 - np.arange(len(rows)), codes)
+            if len(values) < (classes + 1 if owner else 2 * classes) and determines(codes, labels):
+                continue
+            if owner or np.bincount(codes[~blank], minlength=1).max() > 1:
+                found[name] = np.where(blank, -1 - np.arange(len(rows)), codes)
+    return dict(sorted(found.items(), key=lambda pair: -len(np.unique(pair[1]))))
+
+
+def id_values(rows: Rows, names: Iterable[str]) -> dict[str, list[str]]:
+    """List the ids in those of the named columns that the rows have."""
+    found = {}
+    for name in names:
+        if (own := rows.find(name)) and cells.kind_of(rows.columns[own]) != "other":
+            values = cells.distinct(rows.columns[own])[0]
+            found[name] = [v.removesuffix(".0") for v in values.filter(~cells.is_missing(values)).to_pylist()]
+    return found
