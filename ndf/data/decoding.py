@@ -208,8 +208,18 @@ def _fit(kind: str, raw: Any, options: Layout, say: Say) -> Encoder:
 
 def _encode(encoder: Encoder, raw: Any, rows: Rows, say: Say, check: bool = False) -> Tensor:
     if isinstance(encoder, ImageEncoder):
+        if check:
+            encoder.check_scale(raw, rows.where, say)
         return encoder.encode(raw, rows.names.tolist())
-    return encoder.encode(raw) if isinstance(encoder, TextEncoder) else encoder.encode(raw, say, check)
+    if isinstance(encoder, TableEncoder):
+        return encoder.encode(raw, say, check)
+    encoded = encoder.encode(raw)
+    if check and len(unread := encoder.unread(raw, encoded)):
+        say(
+            f"The model can only guess at {counted(len(unread), 'text')} with no word that training had, "
+            f"the first at {rows.at(unread[0])}."
+        )
+    return encoded
 
 
 def _class_notes(classes: Sequence[str], labels: np.ndarray) -> list[str]:

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from ndf.data.reading.rows import Layout, Say, silent
+from ndf.data.reading.rows import ENOUGH, Layout, Say, silent
 from ndf.errors import NdfError, first_line
 
 MAX_SIDE = 64
@@ -22,6 +22,9 @@ SAMPLE = 200  # The size is chosen from this many images.
 CHUNK = 64
 DEEP_MODES = ("I", "F")  # Pillow's modes for more than 8 bits a pixel start with these letters.
 USUAL_MAXIMA = (1, 255, 4095, 65535)
+
+NO_DATA = (-9999, -32768)
+FAR = 20  # An outlier lies this many times the spread of the other levels beyond them.
 
 RawImage = bytes | Path | np.ndarray
 
@@ -48,10 +51,30 @@ def _size_and_mode(raw: RawImage, row: int) -> tuple[tuple[int, int], str]:
         return image.size[::-1] if turned else image.size, image.mode
 
 
-def _range(image: Image.Image) -> tuple[float, float]:
-    values = np.asarray(image)
-    values = values[np.isfinite(values)]
-    return (float(values.min()), float(values.max())) if len(values) else (0, 0)
+def _range(values: np.ndarray) -> list[float]:
+    """Return the lowest and highest pixel, or nothing. No-data marks and far outliers do not count."""
+    levels = np.unique(values).astype(np.float64)
+    levels = levels[(np.abs(levels) < 1e30) & ~np.isin(levels, NO_DATA)]
+    if len(levels) >= ENOUGH:
+        low, high = levels[len(levels) // 20], levels[-1 - len(levels) // 20]
+        levels = levels[(levels >= low - FAR * (high - low)) & (levels <= high + FAR * (high - low))]
+    return [float(levels[0]), float(levels[-1])] if len(levels) else []
+
+
+def _scaled(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    scaled = (values.astype(np.float32).clip(low, high if high > low else low + 1) - low) * (
+        255 / (high - low or 1)
+    )
+    return np.nan_to_num(scaled).clip(0, 255).round().astype(np.uint8)
+
+
+def _is_deep_stack(raw: Sequence[RawImage]) -> bool:
+    """Tell whether the images are one array of some other type than uint8."""
+    return isinstance(raw, np.ndarray) and raw.ndim > 2 and raw.dtype != np.uint8
+
+
+def _is_ordinary(stack: np.ndarray) -> bool:
+    return bool(0 <= stack.min() <= stack.max() <= 255)
 
 
 @dataclass(frozen=True)
@@ -67,6 +90,11 @@ class ImageEncoder:
     @classmethod
     def fit(cls, raw: Sequence[RawImage], say: Say = silent) -> "ImageEncoder":
         """Choose the commonest size, or the median if none is common, and grey only if all images are."""
+        ranges: dict[str, Sequence[float]] = {}
+        if _is_deep_stack(raw):
+            if not _is_ordinary(stack := np.asarray(raw)):
+                ranges["F"] = _range(stack) or [0, 1]
+            raw = list(np.zeros_like(stack[:2], np.uint8))  # Only their shape matters from here on.
         sample = {row: _size_and_mode(raw[row], row) for row in range(0, len(raw), len(raw) // SAMPLE + 1)}
         sizes = [size for size, _ in sample.values()]
         (width, height), count = Counter(sizes).most_common(1)[0]
@@ -81,18 +109,40 @@ class ImageEncoder:
         if isinstance(raw[0], Path) and all(Image.getmodebase(mode) == "L" for mode in modes.values()):
             # Loose files often mix grey with colour, so a sample is not enough.
             modes = {row: _size_and_mode(item, row)[1] for row, item in enumerate(raw)}
-        ranges: dict[str, Sequence[float]] = {}
         for row in (row for row, mode in modes.items() if mode[0] in DEEP_MODES):
             with _opened(raw[row], row) as image:
-                ends = [*_range(image), *ranges.get(image.mode[0], ())]
-                ranges[image.mode[0]] = [min(ends), max(ends)]
+                if ends := [*_range(np.asarray(image)), *ranges.get(image.mode[0], ())]:
+                    ranges[image.mode[0]] = [min(ends), max(ends)]
         for low, high in ranges.values():
             say(f"Scaled pixel values from {low:g} (black) to {high:g} (white).")
         grey = all(Image.getmodebase(mode) == "L" for mode in modes.values())
         return cls(*size, 1 if grey else 3, ranges)
 
+    def check_scale(self, raw: Sequence[RawImage], where: str, say: Say) -> None:
+        """Note new images whose pixels are on another scale than training's were."""
+        if not self.ranges:
+            return
+        found: dict[str, list[float]] = {}
+        for row in range(0, len(raw), len(raw) // SAMPLE + 1):
+            if _is_deep_stack(raw):
+                found.setdefault("F", []).extend(_range(np.asarray(raw[row])))
+                continue
+            with _opened(raw[row], row) as image:
+                if image.mode[0] in self.ranges:
+                    found.setdefault(image.mode[0], []).extend(_range(np.asarray(image)))
+        for mode, (low, high) in self.ranges.items():
+            if ends := found.get(mode):
+                least, most, span = min(ends), max(ends), high - low
+                if least < low - span or most > high + span or most - least < span / 50:
+                    say(
+                        f"The pixels of {where} run from {least:g} to {most:g}, but training's ran from "
+                        f"{low:g} to {high:g}; put them on the same scale, or the answers will be wrong."
+                    )
+
     def encode(self, raw: Sequence[RawImage], rows: Sequence[int] | None = None) -> Tensor:
         """Decode and resize the images. Error messages number them by `rows`."""
+        if _is_deep_stack(raw):
+            raw = self._eight_bit_stack(np.asarray(raw))
         pixels = np.empty((len(raw), self.height, self.width, self.channels), np.uint8)
         if isinstance(raw, np.ndarray) and (*raw.shape, 1)[:4] == pixels.shape:
             pixels[:] = raw.reshape(pixels.shape)
@@ -107,6 +157,16 @@ class ImageEncoder:
         with ThreadPoolExecutor(torch.get_num_threads() if max(pixels.shape[1:3]) == MAX_SIDE else 1) as pool:
             list(pool.map(fill, range(0, len(raw), CHUNK)))
         return torch.from_numpy(pixels)
+
+    def _eight_bit_stack(self, stack: np.ndarray) -> Any:
+        if self.ranges and (ends := self.ranges.get("F") or self.ranges.get("I")):
+            return _scaled(stack, *ends)
+        if not _is_ordinary(stack):
+            raise NdfError(
+                f"the images run from {stack.min():g} to {stack.max():g}; "
+                "this model needs pixels from 0 to 1, or 0 to 255"
+            )
+        return np.rint(stack * (255.0 if stack.max() <= 1 else 1)).astype(np.uint8)
 
     def _converted(self, image: Image.Image) -> Image.Image:
         side = max(self.width, self.height)
@@ -126,10 +186,9 @@ class ImageEncoder:
         if image.mode[0] in self.ranges:
             low, high = self.ranges[image.mode[0]]
         else:  # Training had no such image, so the smallest usual range that holds this one is used.
-            low, high = _range(image)
+            low, high = _range(values) or (0, 0)
             low, high = min(low, 0), next((top for top in USUAL_MAXIMA if high <= top), high)
-        scaled = np.nan_to_num((values.astype(np.float32) - low) * (255 / (high - low or 1)))
-        return Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
+        return Image.fromarray(_scaled(values, low, high))
 
     def blank(self) -> Tensor:
         return torch.zeros(1, self.height, self.width, self.channels, dtype=torch.uint8)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ndf.data.reading import cells
-from ndf.data.reading.rows import Column, Layout, Rows, Say, counted, silent
+from ndf.data.reading.rows import ENOUGH, Column, Layout, Rows, Say, counted, silent
 from ndf.errors import NdfError
 
 MAX_CATEGORIES = 48
@@ -62,11 +62,14 @@ class TableEncoder:
             if feature["kind"] == "category":
                 values, codes = _categories(column)
                 known = pc.index_in(values, pa.array(feature["values"], values.type)).fill_null(-1).to_numpy()
+                if self.reads_booleans:
+                    known = _with_booleans(known, values, feature["values"])
                 rows = np.flatnonzero(known[codes] >= 0)  # A rare or new category stays all zeros.
                 table[rows, start + known[codes[rows]]] = 1
                 filled = cells.is_filled(values)
                 unread = np.flatnonzero((filled & (known < 0))[codes])
                 understood = (known[filled] >= 0).any() or not any(feature["values"])
+                blank = not filled.any() and "" not in feature["values"]
             else:
                 column = cells.booleans_as_digits(column) if self.reads_booleans else column
                 numbers, unread = _numbers(column, feature, raw.where)
@@ -75,7 +78,10 @@ class TableEncoder:
                 if feature["gaps"]:
                     table[:, start + 1] = np.isnan(numbers)
                 understood = not np.isnan(numbers).all()
+                blank = not understood and not len(unread) and (len(raw) >= ENOUGH or not feature["gaps"])
             start += _width(feature)
+            if check and blank:
+                say(f"Column {name!r} of {raw.where} is wholly blank, so the model must do without it.")
             if not len(unread):
                 continue
             example = f"{str(column[unread[0]])[:40]!r} ({raw.at(unread[0])})"
@@ -84,6 +90,8 @@ class TableEncoder:
             elif feature["kind"] != "category":
                 cell_count = counted(len(unread), "cell")
                 say(f"Read {cell_count} of {name} as missing: {example} is not a {feature['kind']}.")
+            elif check and len(unread) > len(raw) / 2 and len(feature["values"]) < MAX_CATEGORIES:
+                say(f"Most cells of {name} have values that training lacked, such as {example}.")
         return torch.from_numpy(table)
 
     def _report_unseen(self, feature: Feature, count: int, example: str, say: Say) -> None:
@@ -119,6 +127,18 @@ def _categories(column: Column) -> tuple[Column, np.ndarray]:
     values = pc.utf8_lower(pc.utf8_normalize(values, "NFKD"))
     missing = pc.is_in(values, pa.array(cells.MISSING, values.type))
     return pc.if_else(missing, pa.scalar("", values.type), values), codes
+
+
+def _with_booleans(known: np.ndarray, values: Column, categories: Sequence[str]) -> np.ndarray:
+    """Give an unknown spelling of true or false the place of the category with the same value."""
+
+    def truth(value: str) -> str | None:
+        return cells.BOOLEANS.get(value.removesuffix(".0"))
+
+    places = {truth(value): place for place, value in enumerate(categories) if truth(value)}
+    if len(places) < 2:
+        return known
+    return np.where(known < 0, [places.get(truth(value), -1) for value in values.to_pylist()], known)
 
 
 def _commonest(column: Column) -> list[str]:

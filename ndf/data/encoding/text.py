@@ -94,6 +94,10 @@ class TextEncoder:
         tokens[np.arange(self.length) < counts[:, None]] = ids[kept]
         return torch.from_numpy(tokens)
 
+    def unread(self, texts: Column, encoded: Tensor) -> np.ndarray:
+        """Return the rows that have words, but none from the vocabulary."""
+        return np.flatnonzero((encoded.amax(1).numpy() < FIRST_WORD) & (texts.value_lengths().to_numpy() > 0))
+
     def blank(self) -> Tensor:
         return torch.full((1, self.length), UNKNOWN, dtype=torch.int16)
 

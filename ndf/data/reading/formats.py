@@ -252,14 +252,9 @@ def _read_npz(path: Path, split: str) -> Rows:
 
 
 def _pixels(array: np.ndarray, where: str) -> np.ndarray:
-    """Return uint8 images of shape [n, height, width] or [n, height, width, 3 or 4]."""
+    """Return images of shape [n, height, width] or [n, height, width, 3 or 4]."""
     if array.ndim == 4 and array.shape[3] not in (1, 3, 4):
         array = array.transpose(0, 2, 3, 1)
     if array.shape[3:] not in ((), (1,), (3,), (4,)) or array.dtype.kind not in "buif":
         raise NdfError(f"{where} is not a stack of images with 1, 3 or 4 channels")
-    if array.dtype != np.uint8:
-        low, high = array.min(), array.max()
-        if not 0 <= low <= high <= 255:
-            raise NdfError(f"{where} runs from {low:g} to {high:g}; pixels must be 0 to 1, or 0 to 255")
-        array = np.rint(array * (255.0 if high <= 1 else 1)).astype(np.uint8)
     return array[..., 0] if array.shape[3:] == (1,) else array
