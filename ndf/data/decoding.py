@@ -41,7 +41,7 @@ def decode_training(source: Source, options: Layout, has_test: bool, other_label
     second = other_label and rows.find(other_label)
     choices = {n: c for n, c in rows.columns.items() if options.label or n != second or n == "label"}
     label = columns.choose_label(replace(rows, columns=choices), options.label)
-    classes, labels = training_labels(rows, label, options.unlabelled, say)
+    classes, labels = training_labels(rows, label, options.unlabelled, say, chosen=bool(options.label))
     labelled = np.flatnonzero(labels != UNLABELLED)
     rows, labels = rows.take(labelled), labels[labelled]
     kind, inputs = columns.choose_inputs(rows, options.inputs, (label, second), labels, say)

@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from ndf.data.reading import cells
-from ndf.data.reading.rows import ENOUGH, Rows, Say, counted, is_images, listed
+from ndf.data.reading.rows import ENOUGH, Rows, Say, counted, is_images, listed, plain
 from ndf.errors import NdfError
 
 UNSEEN, UNLABELLED = -1, -2
-NEVER_CLASSES = ("", "?", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
-MAYBE_CLASSES = ("na", "none", "-", "–", "—", ".", "-1")
+SHEET_ERRORS = ("#value!", "#div/0!", "#ref!", "#name?", "#num!", "#null!")
+MARKER_NUMBERS = ("-9", "-99", "-100", "-999", "-9999")
+NEVER_CLASSES = ("", "?", "n/a", "#n/a", "nan", "null", "<na>", "\\n", *SHEET_ERRORS)
+MAYBE_CLASSES = ("na", "n.a", "none", "-", "--", "---", "–", "—", ".", "-1", *MARKER_NUMBERS)
 
 
 def _spelling(label: str) -> str:
@@ -52,6 +54,8 @@ def _means_unlabelled(counts: Counter[str]) -> set[str]:
         if spelled[value] == "-1":  # It is a class on a scale such as −1, 0, 1 or −2 to 2.
             scale = {spelled[other] for other in real}
             missing = not any(other.startswith("-") for other in scale) and (rare or scale != {"0", "1"})
+        elif spelled[value] in MARKER_NUMBERS:  # It is a class on a scale such as −100, 0, 100.
+            missing = not any(spelled[o].startswith("-") or f"-{spelled[o]}" == spelled[value] for o in real)
         elif spelled[value] == "none" or (spelled[value] == "na" and all(map(str.isupper, real))):
             missing = closed_set  # None is a class beside Mild and Severe, and NA is one beside EU.
         else:
@@ -61,16 +65,28 @@ def _means_unlabelled(counts: Counter[str]) -> set[str]:
     return absent
 
 
-def _require_classes(rows: Rows, column: str, counts: Counter[str]) -> None:
-    """Refuse a column of measurements or of free text."""
+def _require_classes(rows: Rows, column: str, counts: Counter[str], chosen: bool, say: Say) -> None:
+    """Refuse a column of measurements or of free text. Doubtful whole numbers pass if the user chose them."""
     values, singles = pa.array(list(counts)), sum(count == 1 for count in counts.values())
     continuous = False
     if cells.kind_of(values) == "number":
         if cells.has_fractions(values):
             continuous = len(counts) > ENOUGH or singles > max(5, len(counts) / 2)
         elif len(counts) > ENOUGH:  # Class numbers count up from 0 or 1, or else each has many rows.
-            numbered = cells.numbers(values, ".", "")[0].max() <= 1.1 * len(counts)
-            continuous = not numbered and (singles > len(counts) / 10 or counts.total() < 10 * len(counts))
+            numbers = cells.numbers(values, ".", "")[0]
+            numbered, thin = numbers.max() <= 1.1 * len(counts), counts.total() < 10 * len(counts)
+            continuous = not numbered and (singles > len(counts) / 10 or thin)
+            doubtful = not numbered or numbers.min() > 1 or (thin and singles > len(counts) / 20)
+            if doubtful and not continuous and plain(column) not in ("label", "labels", "class"):
+                spread = (
+                    f"{len(counts):,} whole numbers from {np.nanmin(numbers):g} to {np.nanmax(numbers):g}"
+                )
+                if not chosen:
+                    raise NdfError(
+                        f"the target {column!r} of {rows.where} is continuous, it seems, with {spread}; "
+                        f"ndf trains classifiers, so bin it, or pass --label {column} if they are classes"
+                    )
+                say(f"Read {spread} in {column} as unordered classes; bin them if they are measurements.")
     if continuous or len(counts) > max(ENOUGH, counts.total() / 2):
         cause = "is continuous" if continuous else "does not hold classes"
         raise NdfError(
@@ -80,7 +96,7 @@ def _require_classes(rows: Rows, column: str, counts: Counter[str]) -> None:
 
 
 def training_labels(
-    rows: Rows, column: str, unlabelled: Sequence[str] | None, say: Say
+    rows: Rows, column: str, unlabelled: Sequence[str] | None, say: Say, chosen: bool = False
 ) -> tuple[list[str], np.ndarray]:
     """Return the class names, and each row's class number or UNLABELLED."""
     values, codes = _values(rows, column)
@@ -95,14 +111,18 @@ def training_labels(
     if not counts:
         raise NdfError(f"no row of {rows.where} has a label in column {column!r}")
     if not classes:
-        _require_classes(rows, column, counts)
+        _require_classes(rows, column, counts, chosen, say)
         spellings: dict[str, list[str]] = {}
+        booleans = all(_spelling(value) in cells.BOOLEANS for value in counts)
         for value, _ in counts.most_common():
-            spellings.setdefault(_spelling(value), []).append(value)
+            key = _spelling(value)
+            spellings.setdefault(cells.BOOLEANS[key] if booleans and len(counts) > 2 else key, []).append(
+                value
+            )
         for ways in spellings.values():
             if len(ways) > 1:
                 say(f"Read the labels {listed(map(repr, ways))} as one class.")
-        if all(re.fullmatch(r"[-+]?\d+([.,]\d+)?", key) for key in spellings):
+        if all(re.fullmatch(r"[-+]?\d+([.,]\d+)?", _spelling(ways[0])) for ways in spellings.values()):
             classes = sorted(spellings, key=lambda key: float(key.replace(",", ".")))
         else:
             classes = sorted(ways[0] for ways in spellings.values())
@@ -126,7 +146,7 @@ def class_numbers(values: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """Look up each value by its exact name, then more loosely. A value that is no class gets UNSEEN."""
 
     def loose(label: str) -> str:
-        return cells.BOOLEANS.get(label.casefold(), _spelling(label).casefold())
+        return cells.BOOLEANS.get(_spelling(label), _spelling(label).casefold())
 
     exact = {_spelling(name): i for i, name in enumerate(classes)} | {c: i for i, c in enumerate(classes)}
     similar = {loose(name): i for i, name in enumerate(classes)}

@@ -39,8 +39,10 @@ def choose_label(rows: Rows, given: str | None) -> str:
         return str(label)
     named = [name for name in scalars if plain(name) in LABEL_NAMES or name in rows.classes]
     found = [name for name in named if plain(name) != "y"]
-    if not found and named and (_has_classes(rows.columns[named[0]]) or rows.find("x") not in scalars):
-        found = named  # Only beside an `x` can a `y` be a coordinate.
+    # A `y` is a coordinate only in a table of points, which has an `x`, perhaps a `z`, and a label.
+    points = rows.find("x") in scalars and sum(plain(name) not in ("x", "y", "z") for name in scalars) == 1
+    if not found and named and (_has_classes(rows.columns[named[0]]) or not points):
+        found = named
     found = found or [name for name in scalars if _has_classes(rows.columns[name])]
     found = [name for name in found if not _is_mostly_empty(rows.columns[name])] or found
     if len(found) == 1:
