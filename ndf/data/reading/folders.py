@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ndf.data.reading.rows import Rows, counted, listed
 from ndf.errors import NdfError
 
 NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow cannot decode these.
+PREDICTIONS_HEADER = b"input,label,probability\n"
 FINISHED_OUTPUTS = ({"settings.json", "preprocessing.json"}, {"results.json", "results.csv", "runs"})
 UNFINISHED_OUTPUT = re.compile(r"\.ndf\.lock|checkpoint\.\w+|[0-9a-f]{20}\.json")
 
@@ -26,6 +28,14 @@ def _suffixes() -> tuple[str, ...]:
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(_suffixes())
+
+
+def _holds_predictions(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(PREDICTIONS_HEADER)) == PREDICTIONS_HEADER
+    return False
 
 
 def files_under(folder: Path) -> list[str]:
@@ -48,7 +58,7 @@ def files_under(folder: Path) -> list[str]:
                 continue
             if entries[name].is_dir():
                 visit(place / name, f"{prefix}{name}/", above | {real})
-            else:
+            elif is_image(name) or not _holds_predictions(place / name):
                 found.append(prefix + name)
 
     try:
