@@ -49,6 +49,7 @@ def read_delimited(text: str, path: Path, layout: Layout, separator: str | None 
     separator = separator or _separator(text, path, layout, known)
     if separator == " ":  # Runs of blanks outside quote marks become single spaces.
         text = re.sub(rf"(?m)({QUOTED})|^ +| +$|( ) +", r"\1\2", text.replace("\t", " "))
+    text = _with_full_header(text, separator)
     head = _head(text, separator)
     if not head or not re.search(f"[^\\s{SEPARATORS}]", text):
         raise NdfError(f"{path} is empty")
@@ -98,6 +99,26 @@ def read_delimited(text: str, path: Path, layout: Layout, separator: str | None 
         separator=separator,
         notes=tuple(notes),
     )
+
+
+def _with_full_header(text: str, separator: str) -> str:
+    """Mend a header that follows a `#`, as NumPy writes it, or lacks a cell over row names, as R's does."""
+    head = _head(text, separator)
+    width = usual_width(head)[0]
+    place = next((i for i, (_, row) in enumerate(head) if not row[0].startswith("#")), 0)
+    if len(head) < place + 2 or width < 2:
+        return text
+    line, row = head[max(place - 1, 0)]
+    *above, rest = text.split("\n", line)
+    if separator == " " and place and row[0] == "#" and len(row) == width + 1:
+        if cells.are_numbers(pa.array(head[place][1])).any():
+            return "\n".join([*above, rest.removeprefix("# ")])
+    elif not place and len(row) == width - 1 > 1 and all(row) and not cells.are_numbers(pa.array(row)).any():
+        names = [other[0] for _, other in head[1:]]
+        quoted = rest.startswith('"') and cells.are_numbers(pa.array(head[1][1])).any()
+        if len(set(names)) == len(names) and (quoted or all(map(str.isdecimal, names))):
+            return "\n".join([*above, f'""{separator}{rest}'])
+    return text
 
 
 def _head(text: str, separator: str) -> Head:
