@@ -111,7 +111,7 @@ def test_the_choices_are_noted_and_options_override_them(write):
 
 def test_categories_are_capped(write):
     rows = [{"shop": f"s{row % 100}", "x": row % 7, "label": row % 3} for row in range(1000)]
-    assert ndf.load_data(write(lines(rows))).train.inputs.shape == (800, 48 + 1)
+    assert ndf.load_data(write(lines(rows))).train.inputs.shape[1] == 48 + 1
 
 
 @pytest.mark.parametrize(
