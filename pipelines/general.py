@@ -24,6 +24,7 @@ from ndf.policy.outcome import Outcome
 from ndf.search.batched import run_batched, smooth_hits
 from ndf.search.exploration import Perturbed, States, thinned
 from ndf.selectors.learned import Decisions
+from ndf.selectors.methods import DEFAULT, FOR_LOSSES, find_method
 from ndf.training.workers import Workers, worker_count
 from pipelines.tasks import Drawn, Sources, draw_task, load_sources
 
@@ -174,7 +175,7 @@ class Search:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=NETWORKS)
-    parser.add_argument("--tasks", type=int, default=8000)
+    parser.add_argument("--tasks", type=int, default=7400)
     parser.add_argument("--folder", type=Path, default=Path("checkpoints/general"))
     parser.add_argument("--shuffled", action="store_true", help="shuffle each task's rewards, as a control")
     parser.add_argument("--workers", type=int)
@@ -193,7 +194,12 @@ def main() -> None:
                 search.save()
                 save_policy(search.learned(), given.folder / f"{stem}-{len(search.history)}.safetensors")
                 print(search.report(), flush=True)
-    save_policy(search.learned(), given.folder / f"{stem}.safetensors")
+    policy = search.learned()
+    if given.name == DEFAULT:  # It holds a copy of the shipped policy for losses, so learn that one first.
+        fallback = find_method(FOR_LOSSES).policy
+        assert isinstance(fallback, NetworkPolicy)
+        policy = replace(policy, fallback=fallback)
+    save_policy(policy, given.folder / f"{stem}.safetensors")
 
 
 if __name__ == "__main__":

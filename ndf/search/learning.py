@@ -28,7 +28,6 @@ HIDDEN, RUN_HIDDEN = 16, 4  # These are the widths of a blank policy.
 CONTROLS = 4  # This many keep-everything episodes are shown beside the search's.
 TARGET_AT = 0.6  # By default, the speed reward aims for the controls' accuracy this far through an episode.
 PROXY_EPISODES, REAL_EPISODES = 6400, 96  # These defaults are for a blank start. Any other takes half.
-MOST_TRAINED = 48_000  # A proxy episode trains on fewer examples if it would otherwise make more visits.
 MOST_GROUPS = 8  # An update has at most this many groups, and so can use at most this many workers.
 
 
@@ -69,7 +68,9 @@ class Search:
         )
         if not self.uses_proxy:
             return Plan(episodes, 2, MOST_GROUPS, 2 if own_model else 4, config.seed)
-        together = config.together or (16 if self.setup.device.type == "cpu" else 32)
+        together = config.together or ALGORITHMS[config.algorithm].together * (
+            1 if self.setup.device.type == "cpu" else 2
+        )
         return Plan(episodes, max(2, together // 2 * 2), 4, 4, config.seed)
 
     def episodes(self) -> dict[str, Episodes]:
@@ -79,7 +80,8 @@ class Search:
             return {"search": real, "trial": real}
         assert self.subset.tensors is not None
         size = min(
-            len(self.subset) - len(self.subset) // 2, max(512, int(MOST_TRAINED / self.setup.recipe.epochs))
+            len(self.subset) - len(self.subset) // 2,
+            max(256, int(ALGORITHMS[self.config.algorithm].most_visits / self.setup.recipe.epochs)),
         )
         described = Split(fixed_features(self.subset.tensors), self.subset.labels.cpu()).to(self.setup.device)
         proxy = ProxyEpisodes(

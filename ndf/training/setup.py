@@ -82,7 +82,7 @@ class Setup:
         if self.recipe.warmup is None:  # The paper's recipes have a fixed rate, and one that is low.
             recipe = replace(recipe, warmup=None, lr=recipe.lr / 16)
         usual = _fitted(self.learner, self.style, self.task, size).lr
-        batch = min(128, max(16, _power_of_two(size * epochs / PROXY_STEPS)), max(2, size // 8))
+        batch = min(128, max(32, _power_of_two(size * epochs / PROXY_STEPS)), max(2, size // 8))
         return replace(
             proxy,
             recipe=replace(recipe, epochs=epochs, batch_size=batch, lr=recipe.lr * self.recipe.lr / usual),
