@@ -16,7 +16,7 @@ from ndf.data.dataset import Split
 from ndf.policy.network import NetworkPolicy
 from ndf.report.tables import NONE, duration
 from ndf.search.algorithms import ALGORITHMS
-from ndf.selectors.methods import DEFAULT, FOR_LOSSES, UNIFORM, Method, find_method
+from ndf.selectors.methods import DEFAULT, UNIFORM, Method, find_method
 from ndf.training.loop import Training
 from ndf.training.scoring import accuracy_of, log_loss_of
 from ndf.training.setup import RunConfig, Setup, make_setup
@@ -25,9 +25,7 @@ from pipelines.general import blank
 
 Options = dict[str, Any]
 NOISY: Options = {"epochs": 6, "lr": 0.075}  # Wrong labels want a lower rate, under every method.
-SHUFFLED = Path(
-    "checkpoints/general/general-shuffled.safetensors"
-)  # `pipelines.general --shuffled` makes it.
+CANDIDATES = Path("checkpoints/general")  # `pipelines.general` writes its policies here.
 
 # Each row has the data, the options of the run, and the number of seeds.
 Row = tuple[str, Options, int]
@@ -61,17 +59,16 @@ BLANK: Options = {"start": "blank"}
 FILTERS = ("reinforce", "actor-critic", "ppo", "q-learning")
 # Each search has its run, and the options of stage one.
 SEARCHES: dict[str, list[tuple[Row, Options]]] = {
-    "blank": [
-        (("mnist", {"epochs": 2}, 6), BLANK),
-        (("mnist", {"epochs": 2}, 6), BLANK | {"algorithm": "shuffled es"}),
-        (("imdb-noisy", {}, 3), BLANK),
+    "blank-mnist": [
+        (("mnist", {"epochs": 2}, 6), BLANK | {"algorithm": name}) for name in ("es", "shuffled es")
     ],
+    "blank-imdb": [(("imdb-noisy", {}, 4), BLANK)],
     "blank-cifar10": [(("cifar10", {"epochs": 8}, 3), BLANK)],
     "algorithms": [
-        (("mnist-noisy", {"epochs": 3, "lr": 0.075}, 4), BLANK | {"algorithm": name, "episodes": 2560})
-        for name in FILTERS
+        (("mnist-noisy", {"epochs": 3, "lr": 0.075}, 4), BLANK | {"algorithm": name})
+        for name in ("es", *FILTERS)
     ],
-    "refined": [((work, {}, 6), {}) for work in ("digits-noisy", "letter-noisy", "sms-noisy")],
+    "against-general": [((work, {}, 6), {}) for work in ("letter-noisy", "sms-noisy", "caravan")],
 }
 
 
@@ -105,10 +102,10 @@ def trained(row: Row, methods: dict[str, Method]) -> Result:
 
 
 def general(part: str) -> list[Result]:
-    methods = {DEFAULT: find_method(DEFAULT)}
+    methods = {"candidate": find_method(CANDIDATES / "general.safetensors"), DEFAULT: find_method(DEFAULT)}
     if part == "controls":
-        methods |= {FOR_LOSSES: find_method(FOR_LOSSES), "starting weights": Method("", blank(DEFAULT))}
-        methods |= {"shuffled rewards": find_method(SHUFFLED)}
+        methods["starting weights"] = Method("", blank(DEFAULT))
+        methods["shuffled rewards"] = find_method(CANDIDATES / "general-shuffled.safetensors")
     return [trained(row, methods) for row in GENERAL[part]]
 
 
@@ -126,10 +123,10 @@ def _shuffled(
 def searched(row: Row, options: Options) -> Result:
     path = policy(row[0], files.digest([row[1], options]), **row[1], **options)
     about = ndf.load_policy(path).about
-    start = {} if options.get("start") == "blank" else {"start": find_method(DEFAULT)}
+    start = Method("", blank(DEFAULT)) if options.get("start") == "blank" else find_method(DEFAULT)
     trial = {name: value for name, value in about["trial"].items() if name != "curves"}
     search = {name: about[name] for name in ("algorithm", "start", "episodes", "seconds", "workers")}
-    return trained(row, {"saved": find_method(path), **start}) | {"search": search, "trial": trial}
+    return trained(row, {"saved": find_method(path), "start": start}) | {"search": search, "trial": trial}
 
 
 def main() -> None:
@@ -186,15 +183,20 @@ def _search_table(results: list[Result]) -> str:
         "against uniform",
         "against its start",
     ]
-    return table("Stage one, with one seed for each search", header, rows, *results)
+    return table(
+        "Stage one, with one seed for each search. A blank start is even rates in stratified batches",
+        header,
+        rows,
+        *results,
+    )
 
 
 def section() -> str:
     introduction = (
         f"{command('learned')}. Every method runs at the same rate and budget, without the tuning of\n"
         "the strict protocol. A cell gives the points of test accuracy gained, with a 95% interval over\n"
-        "paired seeds, and in brackets the change in log-loss. A name\n"
-        "ending in `-noisy` has 20% wrong training labels (30% for MNIST)."
+        "paired seeds, and in brackets the change in log-loss. A name ending in `-noisy` has 20% wrong\n"
+        "training labels (30% for MNIST)."
     )
     tables = [_general_table(part, result) for part in GENERAL for result in recorded(f"learned-{part}")]
     searches = _search_table(recorded(*(f"learned-{part}" for part in SEARCHES)))

@@ -1,4 +1,4 @@
-"""Learn `general` or `general-losses` from random weights. Repeat an interrupted command to continue it.
+"""Learn a successor to `general` or `general-losses` from random weights. Repeat the command to resume it.
 
 Each task is one batch of episodes, rewarded by how far they lower the dev error and log-loss below those of a
 twin that draws every example equally often. Evolution strategies turn the rewards into better outputs for the
@@ -24,7 +24,7 @@ from ndf.policy.outcome import Outcome
 from ndf.search.batched import run_batched, smooth_hits
 from ndf.search.exploration import Perturbed, States, thinned
 from ndf.selectors.learned import Decisions
-from ndf.selectors.methods import DEFAULT, FOR_LOSSES, find_method
+from ndf.selectors.methods import DEFAULT, FOR_LOSSES
 from ndf.training.workers import Workers, worker_count
 from pipelines.tasks import Drawn, Sources, draw_task, load_sources
 
@@ -194,9 +194,11 @@ def main() -> None:
                 search.save()
                 save_policy(search.learned(), given.folder / f"{stem}-{len(search.history)}.safetensors")
                 print(search.report(), flush=True)
-    policy = search.learned()
-    if given.name == DEFAULT:  # It holds a copy of the shipped policy for losses, so learn that one first.
-        fallback = find_method(FOR_LOSSES).policy
+    policy, for_losses = search.learned(), given.folder / f"{FOR_LOSSES}.safetensors"
+    if (
+        given.name == DEFAULT and for_losses.exists()
+    ):  # Learn that one first, and this will hold a copy of it.
+        fallback = ndf.load_policy(for_losses)
         assert isinstance(fallback, NetworkPolicy)
         policy = replace(policy, fallback=fallback)
     save_policy(policy, given.folder / f"{stem}.safetensors")

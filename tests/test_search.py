@@ -207,10 +207,11 @@ def test_a_starting_policy_stands_until_it_is_clearly_beaten(start, proven, cand
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "filter"}, {"signal": "fresh"}])
-def test_a_search_starts_from_general_by_default(digits, searches, options):
+def test_a_search_must_beat_general_by_default(digits, searches, options):
     saved = ndf.train_policy(digits, **QUICK, **options)
     assert (saved.mode, saved.signal) == (options.get("mode", "order"), options.get("signal", "remembered"))
-    assert torch.equal(searches[0][0].weights, find_method("general").policy.weights)
+    assert saved.about["start_fingerprint"] == find_method("general").identity()
+    assert not searches[0][0].matrices()[-1].any()  # A format-1 policy has no network to refine.
 
 
 def test_a_search_starts_where_it_is_told_to(digits, searches):

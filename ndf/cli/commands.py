@@ -54,12 +54,12 @@ def demo(as_json: bool, **settings: Any) -> None:
 @click.option(
     "--start",
     metavar="FILE|NAME",
-    help="A policy to refine, or blank.  [default: general; blank for reinforce and q-learning]",
+    help="A policy to beat, or blank.  [default: general; blank for reinforce and q-learning]",
 )
 @click.option(
     "--episodes",
     type=int,
-    help="Search episodes.  [default: 3,200, or 48 with --no-proxy; double from blank]",
+    help="Search episodes.  [default: 4,096, or 96 with --no-proxy]",
 )
 @click.option(
     "--subset", type=int, help="Examples to use, half train and half dev.  [default: by the learner]"
@@ -79,7 +79,11 @@ def demo(as_json: bool, **settings: Any) -> None:
 @options.training
 @options.recipe
 @options.workers
-@click.option("--together", type=int, help="Proxy episodes in one batch.  [default: 16; 32 on a GPU]")
+@click.option(
+    "--together",
+    type=int,
+    help="Proxy episodes in one batch.  [default: 16 for es, else 32; twice that on a GPU]",
+)
 @options.resume
 @options.overwrite
 @options.tensorboard

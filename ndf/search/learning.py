@@ -27,7 +27,7 @@ BLANK = "blank"
 HIDDEN, RUN_HIDDEN = 16, 4  # These are the widths of a blank policy.
 CONTROLS = 4  # This many keep-everything episodes are shown beside the search's.
 TARGET_AT = 0.6  # By default, the speed reward aims for the controls' accuracy this far through an episode.
-PROXY_EPISODES, REAL_EPISODES = 6400, 96  # These defaults are for a blank start. Any other takes half.
+PROXY_EPISODES, REAL_EPISODES = 4096, 96  # These are the default lengths of a search.
 MOST_GROUPS = 8  # An update has at most this many groups, and so can use at most this many workers.
 
 
@@ -63,9 +63,7 @@ class Search:
 
     def plan(self) -> Plan:
         config, own_model = self.config, self.subset.tensors is None
-        episodes = config.episodes or (PROXY_EPISODES if self.uses_proxy else REAL_EPISODES) // (
-            2 if self.start() else 1
-        )
+        episodes = config.episodes or (PROXY_EPISODES if self.uses_proxy else REAL_EPISODES)
         if not self.uses_proxy:
             return Plan(episodes, 2, MOST_GROUPS, 2 if own_model else 4, config.seed)
         together = config.together or ALGORITHMS[config.algorithm].together * (
@@ -94,23 +92,22 @@ class Search:
         return {"search": proxy, "trial": real}
 
     def first_policy(self, start: Policy | None) -> NetworkPolicy:
-        """A start in format 1 has no network to refine, so the search refines the default in its place."""
+        """A start in format 1 has no network to refine, so the search begins blank and must then beat it."""
         config, labelled = self.config, self.subset.has_logits
         assert config.mode
-        if start is not None and not isinstance(start, NetworkPolicy):
-            start = find_method(DEFAULT).policy
         if isinstance(start, NetworkPolicy):
             return (start if labelled else start.fallback or start).converted(config.mode, config.signal)
         if (own := ALGORITHMS[config.algorithm].blank) and labelled:
             return own(config.mode, config.signal, self.setup.task.classes, config.seed)
-        names = features.MARGINS if labelled else features.LOSSES
-        blank = NetworkPolicy.blank(
-            names, HIDDEN, RUN_HIDDEN, mode=config.mode, signal=config.signal, seed=config.seed
-        )
-        fallback = find_method(FOR_LOSSES).policy if labelled else None
-        if isinstance(fallback, NetworkPolicy):
-            blank = replace(blank, fallback=replace(fallback, about={}).converted(config.mode, config.signal))
-        return replace(blank, weighted=config.algorithm == "es")
+
+        def blank(names: tuple[tuple[str, ...], tuple[str, ...]]) -> NetworkPolicy:
+            policy = NetworkPolicy.blank(names, HIDDEN, RUN_HIDDEN, seed=config.seed)
+            return replace(policy, weighted=ALGORITHMS[config.algorithm].learns_weights)
+
+        # A policy of margins would take bare losses for wrong labels, so given those it uses even rates.
+        even = NetworkPolicy.blank((("unseen",), ()), 1)
+        policy = replace(blank(features.MARGINS), fallback=even) if labelled else blank(features.LOSSES)
+        return policy.converted(config.mode, config.signal)
 
     def run(self, jobs: Jobs, settings: dict[str, Any]) -> Policy:
         config, plan, rules, method = self.config, self.plan(), self.rules, self.start()
@@ -122,7 +119,12 @@ class Search:
             usual = fmean(curve[int(TARGET_AT * len(curve))] for curve in controls)
             rules = replace(rules, target=config.target or usual)
         candidates, returns = ascend(
-            jobs, ALGORITHMS[config.algorithm], rules, self.first_policy(start), plan, bool(start)
+            jobs,
+            ALGORITHMS[config.algorithm],
+            rules,
+            self.first_policy(start),
+            plan,
+            isinstance(start, NetworkPolicy),
         )
 
         policies = [None, *candidates, *([start.converted(config.mode, config.signal)] if start else [])]

@@ -26,12 +26,13 @@ class Algorithm:
     # less the more coins there are, so algorithms that learn from single decisions need short episodes.
     most_visits: int = 6000
     together: int = 32  # This many episodes train as one batch on a CPU, and twice as many on a GPU.
+    learns_weights: bool = False  # It also learns the loss weights.
     refines: bool = True  # It can start from an existing policy.
     cannot_order: str | None = None  # This gives the reason, if it can learn only a filter.
 
 
 ALGORITHMS = {
-    "es": Algorithm(es.direction, mode="order", most_visits=28_000, together=16),
+    "es": Algorithm(es.direction, mode="order", most_visits=28_000, together=16, learns_weights=True),
     "reinforce": Algorithm(
         reinforce.direction, 0.08, reward="accuracy", blank=reinforce.initial_policy, refines=False
     ),
