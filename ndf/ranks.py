@@ -100,9 +100,8 @@ def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    import_module(
-        "torch.distributed.nn"
-    )  # If it were imported later, its defaults would hold on to the group.
+    # If it were imported later, its defaults would hold on to the group.
+    import_module("torch.distributed.nn")
     store, rank, count = next(dist.rendezvous("env://"))
     # torchrun's store outlives a restart, with the dead processes' addresses in it.
     store = dist.PrefixStore(f"ndf/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)

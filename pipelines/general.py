@@ -195,9 +195,8 @@ def main() -> None:
                 save_policy(search.learned(), given.folder / f"{stem}-{len(search.history)}.safetensors")
                 print(search.report(), flush=True)
     policy, for_losses = search.learned(), given.folder / f"{FOR_LOSSES}.safetensors"
-    if (
-        given.name == DEFAULT and for_losses.exists()
-    ):  # Learn that one first, and this will hold a copy of it.
+    # Learn that one first, and this will hold a copy of it.
+    if given.name == DEFAULT and for_losses.exists():
         fallback = ndf.load_policy(for_losses)
         assert isinstance(fallback, NetworkPolicy)
         policy = replace(policy, fallback=fallback)

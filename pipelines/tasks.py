@@ -66,9 +66,8 @@ def draw_task(
     imbalanced = 1 < classes <= 26 and dice.random() < (0.6 if kind == "table" else 0.2)
     rows = _sample(labels, min(size + DEV, len(labels)), imbalanced, dice, tensors)
     inputs, labels, size = inputs[rows], labels[rows], min(size, len(rows) - DEV)
-    if inputs.shape[1] <= 32 and dice.random() < (
-        0.85 if kind == "table" else 0.3
-    ):  # Columns that say nothing invite overfitting.
+    # Columns that say nothing invite overfitting.
+    if inputs.shape[1] <= 32 and dice.random() < (0.85 if kind == "table" else 0.3):
         inputs = torch.cat([inputs, 0.7 * torch.randn(len(rows), 32, generator=tensors)], 1)
 
     wrong = dice.choice([0.05, 0.1, 0.2, 0.3, 0.3, 0.4]) if classes > 1 and dice.random() < 0.3 else 0.0

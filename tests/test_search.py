@@ -171,15 +171,15 @@ def test_each_algorithm_learns_to_drop_planted_wrong_labels_but_not_from_shuffle
 
 def test_stage_one_on_wrong_labels_gives_a_policy_that_beats_uniform(tmp_path):
     noisy = ndf.load_data("digits", label_noise=0.3)
-    policy = ndf.train_policy(noisy, out=tmp_path / "p", episodes=512, start="blank", workers=1, device="cpu")
+    long = {"epochs": 24, "device": "cpu"}  # Uniform then has the time to memorise the wrong labels.
+    policy = ndf.train_policy(noisy, out=tmp_path / "p", episodes=384, start="blank", workers=1, **long)
     assert "Most dropped" in (tmp_path / "p.html").read_text()
     assert policy.about["trial"]["beats_uniform"]
     ours, uniform = (
-        sum(ndf.apply_policy(noisy, method, seed=seed, device="cpu")["test_accuracy"] for seed in range(3))
-        / 3
+        sum(ndf.apply_policy(noisy, method, seed=seed, **long)["test_accuracy"] for seed in range(3)) / 3
         for method in (policy, "uniform")
     )
-    assert ours > uniform + 0.005
+    assert ours > uniform + 0.02
 
 
 @pytest.mark.parametrize(

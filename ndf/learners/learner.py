@@ -101,12 +101,10 @@ class Learner:
     small: "Learner | None" = None  # This cheaper relative serves as a reference model.
     bfloat16_from: int = 1  # On a CPU, bfloat16 is faster from this batch size on.
     one_thread: bool = False  # Its steps are so small that a second CPU thread slows them.
-    as_given: bool = (
-        False  # A user's code may not expect channels-last memory or bfloat16, so it gets neither.
-    )
-    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = (
-        None  # This replaces the recipe's.
-    )
+    # A user's code may not expect channels-last memory or bfloat16, so it gets neither.
+    as_given: bool = False
+    # This replaces the recipe's.
+    optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = None
     # These are for stage one. Without a proxy, episodes train the learner itself.
     proxy: Proxy | None = None
     subset: int = 20_000

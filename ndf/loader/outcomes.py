@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ndf.errors import NdfError
+from ndf.loader.batches import is_classification
 from ndf.policy.outcome import NO_LABEL, Outcome
 
 LOSSES = "one loss for each example, from reduction='none' and a mean over any other dimensions"
@@ -48,6 +49,8 @@ def read_report(outputs: Any, labels: Any, size: int) -> Outcome:
         raise NdfError(
             f"with labels, observe needs logits of shape ({size}, classes), not {shape}; {OTHER_TASKS}"
         )
+    if _is_usual(outputs, labels):
+        return Outcome.of_logits(outputs.T, labels.clone())
     logits = _as_logits(outputs.reshape(size, -1))
     labels = _class_numbers(labels, logits, binary=outputs.numel() == size)
     loss, other, *_ = Outcome.of_logits(logits.T, labels.clamp(min=0))
@@ -87,6 +90,16 @@ def require_valid(labels: Tensor) -> None:
     """This waits for the labels' device."""
     if (mark := int(labels.min())) in MISTAKES:
         raise NdfError(MISTAKES[mark])
+
+
+def _is_usual(outputs: Tensor, labels: Any) -> bool:
+    """On a CPU it is free to look at the values, so logits with valid class numbers can skip the masking."""
+    if not (outputs.is_cpu and is_classification(outputs, labels) and labels.is_cpu):
+        return False
+    if labels.dtype != torch.long or len(labels) != len(outputs):
+        return False
+    least, most = map(int, labels.aminmax())
+    return least >= 0 and most < outputs.shape[1] and float(outputs.min()) < 0
 
 
 def _two_or_more(logits: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """`ndf.select`: a selector in place of a DataLoader, in the user's own loop."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -203,7 +204,7 @@ class Batches:
         self._unchecked.append(outcome.label)
         if outputs.is_cpu or step % MAX_BLOCK == 0 or step == self.steps - 1:
             unchecked, self._unchecked = self._unchecked, []
-            require_valid(torch.cat(unchecked))
+            require_valid(torch.cat(unchecked) if len(unchecked) > 1 else outcome.label)
         weights = self._driver.batch(step).weights
         self._driver.observe(outcome)
         self._restored, self._device = False, outputs.device
@@ -242,8 +243,7 @@ class _Requests:
     def __iter__(self) -> Iterator[tuple[int, list[int]]]:
         driver, steps = self.plan
         for step in steps:
-            with torch.autocast(
-                "cpu", enabled=False
-            ):  # A policy's choices must not depend on the loop's precision.
+            # A policy's choices must not depend on the loop's precision.
+            with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext():
                 rows = driver.batch(step).indices.tolist()
             yield seeds.derive(driver.context.seed, "read", step, driver.ranks.rank), rows

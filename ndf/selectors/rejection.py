@@ -33,6 +33,8 @@ class RejectionSampler(QueueSelector):
         """A candidate with no outcome borrows another's loss, so that it is kept as often as the rest."""
         loss = self.context.score(indices).loss
         unknown = loss.isnan()
+        if loss.is_cpu and not unknown.any():
+            return loss
         known_first = loss.index_select(0, unknown.byte().argsort(stable=True))
         lenders = unknown.cumsum(0) % (~unknown).sum().clamp(min=1)
         return torch.where(unknown, known_first.index_select(0, lenders), loss)

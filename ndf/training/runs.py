@@ -40,9 +40,8 @@ class Run(Stateful):
     ) -> None:
         self.screen, dev = method.screen, None
         self.rows = self.screen.keep.nonzero()[:, 0] if self.screen else torch.arange(len(train))
-        if count := method.needs.dev_size(
-            len(self.rows)
-        ):  # What a selector reads must come from training data.
+        # What a selector reads must come from training data.
+        if count := method.needs.dev_size(len(self.rows)):
             held, rest = stratified(train.labels.cpu()[self.rows], count, seed)
             dev, self.rows = train.take(self.rows[held]), self.rows[rest]
         self.training = Training(

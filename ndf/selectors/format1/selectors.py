@@ -56,9 +56,12 @@ class _Scoring(QueueSelector):
         """Return the candidates' rates, and the losses that those rest on."""
         state = self._state(step, indices)
         rates, unknown = self.policy.scores(state).sigmoid_().clamp_(min=floor), state.loss.isnan()
-        rates = torch.where(unknown, rates.masked_fill(unknown, torch.nan).nanmean(), rates).nan_to_num_(1.0)
-        if not self.fresh:
-            rates.masked_fill_(state.visits == 0, 1.0)
+        # An example with no outcome gets the average rate, or 1 if it is unseen.
+        if not unknown.is_cpu or unknown.any():
+            rates = torch.where(unknown, rates.masked_fill(unknown, torch.nan).nanmean(), rates)
+            if not self.fresh:
+                rates.masked_fill_(state.visits == 0, 1.0)
+        rates.nan_to_num_(1.0)
         if self.rare_classes is not None:  # A rare class looks mislabelled, so it gets the average at least.
             rates = torch.where(
                 torch.isin(state.labels, self.rare_classes), rates.clamp(min=rates.mean()), rates
