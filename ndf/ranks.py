@@ -105,13 +105,15 @@ def joined(device: torch.device, wanted: bool) -> Iterator[Ranks]:
     store, rank, count = next(dist.rendezvous("env://"))
     # torchrun's store outlives a restart, with the dead processes' addresses in it.
     store = dist.PrefixStore(f"ndf/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    dist.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo",
-        store=store,
-        rank=rank,
-        world_size=count,
-        timeout=TIMEOUT,
-    )
+    # gloo in torch 2.10 announces itself on stdout, where only the command's result belongs.
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=TIMEOUT)
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
     try:
         yield Ranks(rank, count)
         dist.barrier()

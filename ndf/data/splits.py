@@ -57,7 +57,8 @@ def group_rows(size: int, keys: Iterable[np.ndarray], owners: Sequence[np.ndarra
         if groups is not rows:
             from scipy.sparse import coo_array, csgraph
 
-            links = coo_array((np.ones(size), (groups, groups[merged])), shape=(size, size))
+            ends = np.array([groups, groups[merged]], np.int32)  # SciPy 1.11 misreads 64-bit indices.
+            links = coo_array((np.ones(size), tuple(ends)), shape=(size, size))
             merged = csgraph.connected_components(links, directed=False)[1][groups]
         limit = size * (1 - TEST_SHARE) if is_owner else max(largest, np.bincount(groups).max())
         if np.bincount(merged).max() <= limit:
