@@ -23,7 +23,8 @@ from ndf.progress import SILENT, Progress
 from ndf.report import tables
 from ndf.report.pages import write_comparison_report
 from ndf.selectors.methods import UNIFORM, Method
-from ndf.training.setup import RunConfig, make_setup
+from ndf.training.preparation import prepare
+from ndf.training.setup import RunConfig
 from ndf.training.stage_two import PolicySpec, resolve
 from ndf.training.workers import worker_count
 
@@ -66,9 +67,10 @@ def compare(
         method.require_fit(len(data.classes))
     if protocol == "paper" and not (target := target or TARGETS.get(data.name)):
         raise NdfError(f"--protocol paper needs a --target accuracy for {data.name}, such as 0.9")
-    setup = make_setup(
+    data, setup = prepare(
         data,
         RunConfig(learner=learner, recipe=recipe, epochs=epochs, lr=lr, batch_size=batch_size, device=device),
+        progress,
     )
     count, numbers = worker_count(workers, setup.device, most=MAX_WORKERS), list(range(seed, seed + seeds))
 

@@ -26,8 +26,9 @@ from ndf.search.learning import Search
 from ndf.search.rewards import REWARDS
 from ndf.selectors.methods import Method, is_policy, load_policy
 from ndf.training import tensorboard
+from ndf.training.preparation import prepare
 from ndf.training.runs import Run, renumber
-from ndf.training.setup import RunConfig, Setup, make_setup
+from ndf.training.setup import RunConfig, Setup
 from ndf.training.sources import TensorSource
 from ndf.training.workers import Workers, worker_count
 
@@ -77,8 +78,8 @@ def train_policy(
                 f"a data set, {names} go with a function that makes your model, as the first argument"
             )
         else:
-            loaded = as_data(data)
-            setup, rows = _built_in(loaded, run, config)
+            loaded, setup = prepare(as_data(data), run, progress)
+            setup, rows = _built_in(loaded, setup, run, config)
             about, subset = loaded.describe(), loaded.train.take(rows)
             search, fingerprint = Search(config, setup, TensorSource(subset), measure), subset.fingerprint()
         if len(search.subset) < MIN_SUBSET:
@@ -133,9 +134,8 @@ def _taken(options: dict[str, Any], config: type) -> dict[str, Any]:
     return {field.name: options.pop(field.name) for field in fields(config) if field.name in options}
 
 
-def _built_in(data: Data, run: RunConfig, config: SearchConfig) -> tuple[Setup, Tensor]:
-    """Return the setup of one of our learners, and the rows of the subset."""
-    setup = make_setup(data, run)
+def _built_in(data: Data, setup: Setup, run: RunConfig, config: SearchConfig) -> tuple[Setup, Tensor]:
+    """Return the setup of an episode, and the rows of the subset."""
     setup = setup.changed(epochs=run.epochs or min(setup.recipe.epochs, setup.learner.episode_epochs))
     size = min(config.subset or setup.learner.subset, len(data.train))
     return setup, data.train.cut(size, seeds.derive(config.seed, "subset"))[0]

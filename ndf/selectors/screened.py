@@ -16,6 +16,7 @@ class Screen(Stateful):
     keep: Tensor
     seconds: float = 0.0  # A run is charged this time.
     source: str = ""  # A hash of the model that made the embeddings.
+    labels: Tensor | None = None  # These replace the given labels.
 
     @property
     def rows(self) -> list[int]:
@@ -26,4 +27,5 @@ class Screen(Stateful):
         return int((~self.keep).sum())
 
     def take(self, rows: Tensor) -> "Screen":
-        return replace(self, doubt=self.doubt[rows], rival=self.rival[rows], keep=self.keep[rows])
+        columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **columns)

@@ -39,6 +39,8 @@ class Run(Stateful):
         ranks: Ranks = ALONE,
     ) -> None:
         self.screen, dev = method.screen, None
+        if self.screen and self.screen.labels is not None:
+            train = Split(train.inputs, self.screen.labels.to(train.labels.device))
         self.rows = self.screen.keep.nonzero()[:, 0] if self.screen else torch.arange(len(train))
         # What a selector reads must come from training data.
         if count := method.needs.dev_size(len(self.rows)):

@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import loky
@@ -10,7 +9,6 @@ import torch
 
 from ndf import files
 from ndf.checkpoints import Checkpoint
-from ndf.data import overlap
 from ndf.data.dataset import Data, Split
 from ndf.data.loading import as_data
 from ndf.devices import find_device, threads
@@ -19,18 +17,15 @@ from ndf.labels.embeddings import model_name, screen_data
 from ndf.policy.policy import Policy
 from ndf.progress import SILENT, Progress
 from ndf.ranks import joined, restarted
-from ndf.report.examples import examples_csv
-from ndf.report.pages import write_run_report
 from ndf.selectors.baselines import BASELINES
 from ndf.selectors.methods import DEFAULT, UNIFORM, Method, find_method
 from ndf.selectors.screened import Screen
-from ndf.training import run_folder, tensorboard
+from ndf.training import results, run_folder, tensorboard
+from ndf.training.preparation import prepare
 from ndf.training.runs import Run, drop_rates
-from ndf.training.scoring import by_class
-from ndf.training.setup import RunConfig, make_setup
+from ndf.training.setup import RunConfig
 
 PolicySpec = str | Path | Policy
-UNSEEN = "(not in training)"
 
 
 def resolve(spec: PolicySpec) -> Method:
@@ -74,7 +69,7 @@ def apply_policy(
     screener = None if screen is None else model_name(screen, data)
 
     with joined(find_device(config.device), distributed) as ranks:
-        setup = make_setup(data, config)
+        data, setup = prepare(data, config, progress)
         test = data.load_test().to(setup.device)
         if ranks.count > 1 and setup.device.type != "cpu" and method.needs.one_gpu:
             raise NdfError(f"{method.name} runs on one GPU: its draws would differ from one to another")
@@ -118,9 +113,9 @@ def apply_policy(
                 + (f", continuing from step {run.training.step:,}." if run.training.step else ".")
             )
             _train(run, test, checkpoint, folder if log_to_tensorboard else None, progress)
-            result = _figures(run, data, test) | {"settings": settings}
+            result = results.figures(run, data, test) | {"settings": settings}
             if folder:
-                _write(folder, run, data, method, result)
+                results.write_run(folder, run, data, method, result)
                 checkpoint.discard()
             del run  # The DDP wrapper must be gone before the process group is.
     return result
@@ -155,41 +150,3 @@ def _train(run: Run, test: Split, checkpoint: Checkpoint, log_to: Path | None, p
         for point in run.curve(test, tick=tick):
             for name in ("train_loss", "test_accuracy", "examples_scored"):
                 log(name, point[name], point["step"])
-
-
-def _figures(run: Run, data: Data, test: Split) -> dict[str, Any]:
-    names = ("test_accuracy", "test_log_loss", "examples_trained", "examples_scored", "train_seconds")
-    classes = [
-        {
-            "class": data.classes[number] if number >= 0 else UNSEEN,
-            "examples": count,
-            "accuracy": right / count,
-        }
-        for number, (right, count) in by_class(run.predictions, test.labels).items()
-    ]
-    return {
-        **{name: run.points[-1][name] for name in names},
-        "balanced_accuracy": fmean(row["accuracy"] for row in classes),  # type: ignore[misc]
-        "by_class": classes,
-        "test_examples_in_training": overlap(data.train, test),
-        "steps": run.training.steps,
-        "examples_screened_out": run.screen.left_out if run.screen else 0,
-    }
-
-
-def _write(folder: Path, run: Run, data: Data, method: Method, result: dict[str, Any]) -> None:
-    selection, suspects = run.selection(), run.suspects(len(data.train))
-    sampler = run.training.driver.selector.log()
-    run_folder.save_run(
-        folder,
-        model=run.training.model,
-        data=data,
-        policy=method.policy,
-        settings=result["settings"],
-        curve=run.points,
-        selection=selection,
-        sampler=sampler,
-        examples=examples_csv(data, suspects),
-    )
-    write_run_report(folder, data, method, result, run.points, selection, suspects, sampler)
-    files.write_json(folder / run_folder.RESULT, result)

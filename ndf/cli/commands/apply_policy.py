@@ -1,0 +1,42 @@
+"""`ndf apply-policy`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import ndf
+from ndf.cli import options
+
+
+@click.command("apply-policy")
+@click.option(
+    "--policy", metavar="FILE|NAME", show_default="general; with --screen, uniform", help=options.POLICY_HELP
+)
+@click.option("--out", metavar="DIR", type=Path, required=True, help="The run folder to write.")
+@options.screen
+@options.training
+@options.recipe
+@click.option("--decay", is_flag=True, help="Decay the paper recipe's rate to zero, as the tuned one's is.")
+@click.option("--compile", is_flag=True, help="Use torch.compile, with CUDA graphs on one GPU.")
+@options.resume
+@options.overwrite
+@options.tensorboard
+@options.as_json
+def apply_policy(as_json: bool, policy: str | None, out: Path, **settings: Any) -> None:
+    """Stage two: train the full learner on DATA under a policy."""
+    from ndf.cli.display import progress_bars, show
+    from ndf.report.pages import REPORT, run_summary
+    from ndf.report.tables import class_table
+
+    with progress_bars() as progress:
+        result = ndf.apply_policy(
+            options.load(settings), policy, out, distributed=True, progress=progress, **settings
+        )
+    show(
+        as_json,
+        {**result, "out": str(out)},
+        class_table(result["by_class"]),
+        run_summary(result),
+        f"Report: {out / REPORT}",
+    )
