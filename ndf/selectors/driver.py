@@ -8,6 +8,7 @@ from torch import Tensor
 from ndf.policy.outcome import Outcome
 from ndf.policy.table import ExampleTable, Visits
 from ndf.ranks import ALONE, Ranks
+from ndf.selectors.grouping import grouped, window_of
 from ndf.selectors.protocol import Batch, Context, Needs, Selector
 from ndf.stateful import Stateful
 
@@ -21,7 +22,7 @@ class Driver(Stateful):
     Every rank holds the same driver: it gets its own share of each batch, and the outcomes of all of it.
     """
 
-    constants = ("ranks", "lag", "block")
+    constants = ("ranks", "lag", "block", "window")
 
     def __init__(
         self,
@@ -36,6 +37,9 @@ class Driver(Stateful):
         """A DataLoader's workers ask for batches early. So that their timing cannot matter, the batch of
         step t is chosen from the outcomes of the steps before (t − lag) // block × block."""
         self.context, self.ranks, self.lag, self.block = context, ranks, lag, block
+        self.window = window_of(context, needs)
+        if context.lengths is not None:
+            context.lengths = context.lengths.to(context.device)
         self.table = None
         if needs.table or needs.doubts:
             classes = context.classes if needs.logits else 0
@@ -55,12 +59,18 @@ class Driver(Stateful):
     def batch(self, step: int) -> Batch:
         """Return this rank's share of a step's batch. Asking again for the same step gives the same batch."""
         while (upcoming := self.flushed + len(self.chosen)) <= step:
-            full = len(self.pending) * self.context.batch_size > MAX_PENDING
-            if full or self.table is None or self.selector.wants_outcomes(upcoming):
-                self.flush((upcoming - self.lag) // self.block * self.block)
-            self.chosen.append(self.selector.batch(upcoming))
+            self._choose(upcoming)
         indices, weights = self.chosen[step - self.flushed]
         return Batch(self.ranks.share(indices), None if weights is None else self.ranks.share(weights))
+
+    def _choose(self, step: int) -> None:
+        """Choose this step's batch. With lengths, choose a window of batches, and regroup them."""
+        full = len(self.pending) * self.context.batch_size > MAX_PENDING
+        if full or self.window > 1 or self.table is None or self.selector.wants_outcomes(step):
+            self.flush((step - self.lag) // self.block * self.block)
+        later = range(step + 1, min(step + self.window, self.context.steps))
+        batches = [self.selector.batch(each) for each in (step, *later)]
+        self.chosen += grouped(batches, self.context, step) if later else batches
 
     def observe(self, outcome: Outcome) -> None:
         """Report this rank's share of the oldest batch that has not been reported."""

@@ -26,6 +26,7 @@ class Needs:
     dev_limit: int = 0
     reference: bool = False  # It reads a reference model's losses.
     one_gpu: bool = False  # Its choices would differ from one GPU to another.
+    own_order: bool = False  # It learns from the order that it sets, so it is never grouped by length.
     log: bool = False  # It returns records from `log`, which the run folder must hold.
     drop_rates: bool = False  # In a comparison, it copies the drop rates of the first filter.
 
@@ -70,6 +71,7 @@ class Context(Stateful):
         "runs",
         "keep_statistics",
         "labels_arrive",
+        "lengths",
         "table",
     )
 
@@ -84,6 +86,7 @@ class Context(Stateful):
     labels_arrive: bool = False  # The labels are not known at the start, as in a user's loop.
     labelled: bool = True  # The outcomes have labels, and are not bare losses.
     weighted: bool = True  # The loop applies loss weights.
+    lengths: Tensor | None = None  # With one for each example, the driver makes batches of like length.
     table: ExampleTable = field(init=False)  # The driver sets this if the selector needs it.
 
     @property
