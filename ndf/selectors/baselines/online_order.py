@@ -56,7 +56,9 @@ def _in_pieces(lstm: nn.LSTM, sequence: Tensor) -> Tensor:
 
 class OnlineOrder(Selector):
     rule = "Lee's recurrent sampler, which learns during the run from the loss on held-out training data."
-    needs = Needs(table=True, scores=6, dev_share=0.128, dev_limit=6400, one_gpu=True, log=True)
+    needs = Needs(
+        table=True, scores=6, dev_share=0.128, dev_limit=6400, one_gpu=True, own_order=True, log=True
+    )
     constants = ("context", "bank")
 
     def __init__(self, context: Context) -> None:
