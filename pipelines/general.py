@@ -32,7 +32,7 @@ NETWORKS = {"general": (features.MARGINS, 20, 24), "general-losses": (features.L
 PAIRS = 10
 HARM = 3.0  # A loss against the twin counts this many times as much as a gain.
 SHRINK = 0.05  # Outputs decay towards even rates, so that only what keeps paying stays.
-NOISY_WEIGHT = 0.6  # Wrong labels give far larger rewards, which would drown those of clean data.
+NOISY_WEIGHT = 0.8  # Wrong labels give far larger rewards, which would drown those of clean data.
 MOST_CHANGE = 3.0  # One task can ask for a change of at most this size.
 DRAWS = 12  # The states of this many draws are kept from a task.
 ROUND = 20  # This many tasks are played between two fits of the network.
@@ -59,7 +59,8 @@ def reward(gains: Tensor, drawn: Drawn) -> Tensor:
     """Accuracy is the goal. Probabilities and rare classes must not suffer, but earn little by improving."""
     (error, log_loss, _), (_, worse_log_loss, worse_balance) = gains, gains.clamp(max=0)
     harm = (HARM - 1) * error.clamp(max=0) + worse_log_loss + 0.15 * drawn.imbalanced * worse_balance
-    return error + 0.15 * log_loss + harm
+    # Easy examples alone sharpen the probabilities. On a noisy task, that must not outweigh the error.
+    return error + 0.15 * log_loss.clamp(max=0.1) + harm
 
 
 def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bool]) -> Result:

@@ -15,13 +15,25 @@ import ndf
 from ndf import checkpoints, seeds
 from ndf.data.dataset import Split
 from ndf.learners.learner import Proxy, Recipe
-from ndf.search.fixed_features import fixed_features
+from ndf.search.fixed_features import bag_of_words, fixed_features
 from ndf.search.population import ProxyTask
 
 FEATURES = Path("checkpoints/general/features.ndf")
 DEV = 4000
 MOST_TRAINED = 48_000  # This many examples bound the cost of an episode.
-SOURCES = {"mnist": 30, "cifar10": 9, "imdb": 13, "teacher": 16, "table": 20, "clusters": 12}  # per cent
+MOST_TRAINED_LONG = 100_000  # Large data with wrong labels needs longer to show what pays.
+# These are the chances of each kind of task, in per cent.
+SOURCES = {
+    "mnist": 34,
+    "cifar10": 10,
+    "imdb": 3,
+    "words": 15,
+    "topics": 6,
+    "teacher": 10,
+    "table": 14,
+    "clusters": 8,
+}
+TEXTS = ("words", "topics")
 
 Sources = dict[str, Split]
 
@@ -39,9 +51,9 @@ def load_sources() -> Sources:
     """Describe each real training split by fixed features, which are made once and then cached."""
     if not FEATURES.exists():
         splits = {name: ndf.load_data(name).train for name in ("mnist", "cifar10", "imdb")}
-        checkpoints.write(
-            FEATURES, {name: [fixed_features(s.inputs), s.labels] for name, s in splits.items()}
-        )
+        described = {name: [fixed_features(s.inputs), s.labels] for name, s in splits.items()}
+        described["words"] = [bag_of_words(splits["imdb"].inputs, 10_000, 96), splits["imdb"].labels]
+        checkpoints.write(FEATURES, described)
     return {name: Split(*tensors) for name, tensors in checkpoints.read(FEATURES).items()}
 
 
@@ -54,35 +66,42 @@ def draw_task(
     kind = "regression" if regression and dice.random() < 0.25 else kind
     epochs = dice.choice([0.5, 1, 1, 1.5, 2, 2, 2, 2, 3, 4, 4, 6, 6, 6, 8, 8, 12, 12, 20, 30])
     epochs = dice.choice([2, 3, 6, 6, 6, 8, 12, 20]) if kind == "table" else epochs
-    sizes = [size for size in (512, 1024, 2048, 4096, 8192, 16_384) if 6000 < size * epochs <= MOST_TRAINED]
-    size = dice.choice([*sizes, sizes[-1]])
+    epochs = dice.choice([1, 2, 2, 2, 2, 3, 4, 6, 10]) if kind in TEXTS else epochs
+    noisy = kind != "regression" and dice.random() < 0.33
+    long = noisy and kind == "mnist" and dice.random() < 0.6
+    epochs = dice.choice([3, 6, 6, 12]) if long else epochs
+    most = MOST_TRAINED_LONG if long else MOST_TRAINED
+    sizes = [size for size in (512, 1024, 2048, 4096, 8192, 16_384) if 6000 < size * epochs <= most]
+    size = sizes[-1] if long else dice.choice([*sizes, sizes[-1], sizes[-1]])
 
     if kind in sources:
         inputs, labels = _real(sources[kind], kind, dice)
     else:
-        make = {"teacher": _teacher, "table": _table, "clusters": _clusters, "regression": _regression}[kind]
+        make = MADE_UP[kind]
         inputs, labels = make(2 * (size + DEV), size, dice, tensors)
     classes = 1 if kind == "regression" else int(labels.max()) + 1
     imbalanced = 1 < classes <= 26 and dice.random() < (0.6 if kind == "table" else 0.2)
     rows = _sample(labels, min(size + DEV, len(labels)), imbalanced, dice, tensors)
     inputs, labels, size = inputs[rows], labels[rows], min(size, len(rows) - DEV)
     # Columns that say nothing invite overfitting.
-    if inputs.shape[1] <= 32 and dice.random() < (0.85 if kind == "table" else 0.3):
+    if kind not in TEXTS and inputs.shape[1] <= 32 and dice.random() < (0.85 if kind == "table" else 0.3):
         inputs = torch.cat([inputs, 0.7 * torch.randn(len(rows), 32, generator=tensors)], 1)
 
-    wrong = dice.choice([0.05, 0.1, 0.2, 0.3, 0.3, 0.4]) if classes > 1 and dice.random() < 0.3 else 0.0
+    wrong = dice.choice([0.05, 0.1, 0.2, 0.3, 0.3, 0.4]) * noisy
     given = _corrupted(labels[:size], wrong * (0.7 if classes == 2 else 1), classes, dice, tensors)
     task = ProxyTask(
         train=Split(inputs[:size], given).to(device),
         dev=Split(inputs[size:], labels[size:]).to(device),
         classes=classes,
-        proxy=_proxy(kind, size, epochs, classes, dice),
+        proxy=_proxy(kind, size, epochs, classes, long, dice),
     )
     return Drawn(task, kind, wrong > 0, imbalanced, weighted=dice.random() < 0.65)
 
 
 def _real(source: Split, kind: str, dice: random.Random) -> tuple[Tensor, Tensor]:
     inputs, labels = source.inputs, source.labels
+    if kind == "words":
+        return inputs[:, : dice.choice([16, 48, 96, 96])], labels
     # Fewer classes bring a proxy's error down to that of a real learner on all ten.
     if dice.random() < {"cifar10": 0.8, "mnist": 0.55, "imdb": 0}[kind]:
         chosen = torch.tensor(sorted(dice.sample(range(10), dice.choice([3, 4, 5, 6]))))
@@ -129,6 +148,15 @@ def _clusters(count: int, size: int, dice: random.Random, tensors: torch.Generat
     return inputs / inputs.std(), members % classes
 
 
+def _topics(count: int, size: int, dice: random.Random, tensors: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Short texts. Words have Zipf's frequencies, and each class favours some of them."""
+    classes, words, length = dice.choice([2, 4, 4, 10, 20]), 1500, dice.choice([8, 16, 32])
+    favour = dice.uniform(2.2, 4) / length**0.5 * torch.randn(classes, words, generator=tensors)
+    frequencies = favour.exp() / (10 + torch.arange(words))
+    texts = torch.multinomial(frequencies, count // classes * length, replacement=True, generator=tensors)
+    return 1 + texts.view(-1, length), torch.arange(classes).repeat_interleave(count // classes)
+
+
 def _regression(
     count: int, size: int, dice: random.Random, tensors: torch.Generator
 ) -> tuple[Tensor, Tensor]:
@@ -141,6 +169,15 @@ def _regression(
     )
     targets = ((mean + noise) / 2).exp() if dice.random() < 0.3 else mean + noise
     return inputs, (targets - targets.mean()) / targets.std()
+
+
+MADE_UP = {
+    "teacher": _teacher,
+    "table": _table,
+    "clusters": _clusters,
+    "topics": _topics,
+    "regression": _regression,
+}
 
 
 def _sample(
@@ -168,10 +205,13 @@ def _corrupted(
     ) % classes
 
 
-def _proxy(kind: str, size: int, epochs: float, classes: int, dice: random.Random) -> Proxy:
-    adam = dice.random() < {"mnist": 0.25, "cifar10": 0.25, "imdb": 0.85, "table": 0.9}.get(kind, 0.6)
+def _proxy(kind: str, size: int, epochs: float, classes: int, long: bool, dice: random.Random) -> Proxy:
+    adam = kind in TEXTS or dice.random() < {"mnist": 0.25, "cifar10": 0.25, "imdb": 0.85, "table": 0.9}.get(
+        kind, 0.6
+    )
     batch_size = 32 if size * epochs < 12_000 or size <= 1024 else 128 if size * epochs > 30_000 else 64
     rate = dice.choice([0.015, 0.025, 0.04] if adam else [0.08, 0.14, 0.22]) * math.sqrt(batch_size / 64)
+    rate *= dice.choice([2, 4]) if kind in TEXTS else 0.5 if long else 1
     recipe = Recipe(
         optimizer="adamw" if adam else "nesterov",
         lr=rate * (0.3 if classes == 1 and not adam else 1),
@@ -180,6 +220,8 @@ def _proxy(kind: str, size: int, epochs: float, classes: int, dice: random.Rando
         weight_decay=0.05 if adam else dice.choice([1e-4, 5e-4]),
         warmup=0.1,
     )
+    if kind in TEXTS or long:
+        return Proxy(recipe=recipe, hidden=64)
     memorises = classes <= 26 and dice.random() < {"imdb": 0.8, "cifar10": 0.4, "table": 0.35}.get(kind, 0.2)
     augments = dice.random() < {"cifar10": 0.8, "imdb": 0.1, "mnist": 0.2, "table": 0}.get(kind, 0.25)
     strength = dice.choice([1, 2, 4] if kind == "imdb" else [0.2, 0.5, 1.5]) * (0.3 if classes == 1 else 1)

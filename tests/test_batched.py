@@ -15,7 +15,7 @@ from ndf.policy.outcome import Outcome
 from ndf.search.batched import run_batched
 from ndf.search.exploration import Perturbed
 from ndf.search.fixed_features import WIDTH, fixed_features
-from ndf.search.population import Population, ProxyTask
+from ndf.search.population import Mlps, Population, ProxyTask
 from ndf.selectors.driver import Driver
 from ndf.selectors.learned import needs_of
 from ndf.selectors.methods import Method, network_selector
@@ -45,7 +45,7 @@ def network_of(population, run):
 
 def training_of(task, policy, seed):
     """The real loop, with the network and the initial weights of a population's learner."""
-    recipe, network = task.proxy.recipe, network_of(Population(task, 1, seed), 0)
+    recipe, network = task.proxy.recipe, network_of(Mlps(task, 1, seed), 0)
     learner = Learner(
         name="twin", reads="table", network=lambda _: network, tuned=recipe, paper=recipe, as_given=True
     )
@@ -69,7 +69,7 @@ def test_each_learner_ends_at_the_weights_that_the_real_loop_gives_for_its_batch
             batches[-1].append(training.driver.batch(step))
             training.run_to(step + 1)
         models.append(training.model)
-    population = Population(task, 3, seed=0)
+    population = Mlps(task, 3, seed=0)
     with torch.no_grad():
         for step, rows in enumerate(zip(*batches, strict=True)):
             population.train_step(step, Batch(*map(torch.stack, zip(*rows, strict=True))))

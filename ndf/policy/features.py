@@ -185,6 +185,7 @@ RUN_FEATURES: dict[str, Callable[[Run, RunStatistics], Tensor | float]] = {
     "progress": lambda run, s: 2 * run.step / run.steps - 1,
     "epochs_done": lambda run, s: math.log(min(run.epochs, 32) + 0.25) - 0.7,
     "epochs_planned": lambda run, s: math.log(min(max(run.steps / run.steps_per_epoch, 0.3), 32)) - 1.2,
+    "examples": lambda run, s: math.log(min(max(len(run.labels), 512), 16_384) / 4096),
     "weighted": lambda run, s: 2.0 * run.weighted - 1,
     "seen": lambda run, s: 3 * s.seen - 2.5,
     "chance_error": lambda run, s: 4 * s.chance_error - 2.5,
@@ -214,7 +215,7 @@ RUN_FEATURES: dict[str, Callable[[Run, RunStatistics], Tensor | float]] = {
     ),
 }
 
-_SCHEDULE = ("progress", "epochs_done", "epochs_planned", "weighted", "seen")
+_SCHEDULE = ("progress", "epochs_done", "epochs_planned", "examples", "weighted", "seen")
 # Each set names the example features, and then the run features.
 MARGINS = (
     (

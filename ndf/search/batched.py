@@ -9,7 +9,7 @@ from torch import Tensor
 from ndf.learners.learner import even_stops
 from ndf.policy.network import NetworkPolicy
 from ndf.policy.outcome import NO_LABEL, Outcome
-from ndf.search.population import Population, ProxyTask
+from ndf.search.population import ProxyTask, population_for
 from ndf.selectors.driver import Driver
 from ndf.selectors.learned import Watch, needs_of
 from ndf.selectors.methods import network_selector
@@ -34,7 +34,7 @@ def run_batched(
 
     Unless `labelled`, the policy is told only the losses.
     """
-    population, labels = Population(task, runs, seed), task.train.labels
+    population, labels = population_for(task, runs, seed), task.train.labels
     context = Context(
         labels=labels if labelled else torch.full_like(labels, NO_LABEL, dtype=torch.long),
         classes=task.classes,

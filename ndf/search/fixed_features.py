@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ndf import seeds
-from ndf.data.encoding.text import FIRST_WORD
+from ndf.data.encoding.text import FIRST_WORD, PAD
 from ndf.learners.convnet import whitening_stem
 
 WIDTH = 47  # With the bias, a proxy's input is then a multiple of the CPU's vector length.
@@ -59,3 +59,11 @@ def _topics(tokens: Tensor) -> Tensor:
     weighted = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
     vectors, strengths, _ = randomized_svd(weighted, WIDTH + 1, n_iter=3, random_state=0)
     return torch.from_numpy(vectors * strengths)
+
+
+def bag_of_words(tokens: Tensor, words: int, length: int) -> Tensor:
+    """Keep up to `length` distinct words of each text, at random, from among the `words` commonest."""
+    ids = tokens.masked_fill((tokens < FIRST_WORD) | (tokens >= FIRST_WORD + words), PAD).sort(1).values
+    ids[:, 1:].masked_fill_(ids[:, 1:] == ids[:, :-1], PAD)
+    luck = torch.rand(ids.shape, generator=seeds.generator(0, "words")) * (ids != PAD)
+    return ids.gather(1, luck.topk(min(length, ids.shape[1])).indices)
