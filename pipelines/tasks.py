@@ -14,8 +14,8 @@ from torch import Tensor
 import ndf
 from ndf import checkpoints, seeds
 from ndf.data.dataset import Split
+from ndf.labels.fixed_features import bag_of_words, fixed_features
 from ndf.learners.learner import Proxy, Recipe
-from ndf.search.fixed_features import bag_of_words, fixed_features
 from ndf.search.population import ProxyTask
 
 FEATURES = Path("checkpoints/general/features.ndf")

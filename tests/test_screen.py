@@ -18,8 +18,7 @@ from ndf.comparison import training_runner
 from ndf.comparison.runner import Job
 from ndf.data.labels import with_noise
 from ndf.devices import threads
-from ndf.labels import embeddings as screening
-from ndf.labels import screen as core
+from ndf.labels import out_of_fold as screening
 from ndf.progress import SILENT
 from ndf.selectors.methods import UNIFORM
 from ndf.selectors.screened import Screen
@@ -118,7 +117,7 @@ def test_clean_labels_stay_in_tiny_data(counts, separation):
 
 
 def test_an_example_has_no_say_in_its_own_scores(monkeypatch):
-    monkeypatch.setattr(core, "PENALTIES", (0.5,))
+    monkeypatch.setattr(out_of_fold, "PENALTIES", (0.5,))
     points, labels = clusters([10, 10, 10], 2, width=40)
     scaled = (points - points.mean(0)) / points.std(0, correction=0)
     targets, refitted = torch.eye(3)[labels], []
@@ -128,7 +127,7 @@ def test_an_example_has_no_say_in_its_own_scores(monkeypatch):
         weights = torch.linalg.solve(centred.T @ centred + 15 * torch.eye(40), centred.T @ y)
         refitted.append((scaled[row] - x.mean(0)) @ weights + y.mean(0) - 1 / 3)
     expected = torch.stack(refitted)
-    assert torch.allclose(core._held_out_scores(points, labels), expected / expected.std(), atol=1e-3)
+    assert torch.allclose(out_of_fold.held_out_scores(points, labels), expected / expected.std(), atol=1e-3)
 
 
 def test_every_class_keeps_half_and_its_own_number():

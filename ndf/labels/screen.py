@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ndf import seeds
 from ndf.errors import NdfError, first_line
+from ndf.labels.out_of_fold import held_out_scores
 from ndf.selectors.screened import Screen
 
-PENALTIES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)  # These are the ridge penalties to try.
 MOST_FITTED = 20_000  # The model of mistakes is fitted on at most this many examples.
 FITTING_STEPS = 100
 MOST_CLASSES = 1000  # The confusion matrix has this number squared of entries.
@@ -41,7 +41,7 @@ def screen(embeddings: Any, labels: Any) -> Screen:
         raise NdfError("some embeddings are not finite")
     classes, places, counts = given.unique(return_inverse=True, return_counts=True)
     require_classes(len(classes))
-    chances = _true_class(_held_out_scores(points.float(), places), places)
+    chances = _true_class(held_out_scores(points.float(), places), places)
     others = chances.scatter(1, places[:, None], 0.0)
     doubt = others.sum(1)
     order = doubt.argsort(stable=True)
@@ -54,27 +54,6 @@ def screen(embeddings: Any, labels: Any) -> Screen:
 def require_classes(count: int) -> None:
     if not 2 <= count <= MOST_CLASSES:
         raise NdfError(f"screening takes 2 to {MOST_CLASSES:,} classes, not {count:,}")
-
-
-def _held_out_scores(points: Tensor, labels: Tensor) -> Tensor:
-    """[n, classes], by ridge regression. Its closed form scores each example as if it had been left out."""
-    points = points - points.mean(0)
-    points /= points.square().mean(0).sqrt().clamp(min=1e-12)
-    targets = torch.zeros(len(labels), int(labels.max()) + 1).scatter_(1, labels[:, None], 1.0)
-    targets -= targets.mean(0)
-    strengths, axes = torch.linalg.eigh((points.T @ points).double())
-    points = points @ axes.float()
-    moments, squares = points.T @ targets, points.square()
-
-    def scores(penalty: float) -> Tensor:
-        shrink = (1 / (strengths + penalty * len(points))).float()
-        leverage = (squares @ shrink + 1 / len(points)).clamp(max=1 - 1e-4)[:, None]
-        return (points @ (shrink[:, None] * moments) - leverage * targets) / (1 - leverage)
-
-    best = min(map(scores, PENALTIES), key=lambda found: float((found - targets).square().sum()))
-    if (best * targets).sum() <= 0:  # The embeddings say nothing about the labels.
-        return torch.zeros_like(best)
-    return best / best.std()
 
 
 def _true_class(scores: Tensor, labels: Tensor) -> Tensor:

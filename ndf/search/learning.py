@@ -8,6 +8,7 @@ from typing import Any
 from ndf import __version__, seeds
 from ndf.data.dataset import Split
 from ndf.errors import Diverged, NdfError
+from ndf.labels.fixed_features import fixed_features
 from ndf.policy import features
 from ndf.policy.network import NetworkPolicy
 from ndf.policy.policy import MODES, Policy
@@ -16,7 +17,6 @@ from ndf.search.algorithms import ALGORITHMS
 from ndf.search.ascent import Plan, ascend
 from ndf.search.config import SearchConfig
 from ndf.search.episodes import Episodes, ProxyEpisodes, RealEpisodes, Rules
-from ndf.search.fixed_features import fixed_features
 from ndf.search.jobs import Jobs
 from ndf.search.rewards import REWARDS
 from ndf.selectors.methods import DEFAULT, FOR_LOSSES, Method, find_method
