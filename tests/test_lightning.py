@@ -322,3 +322,16 @@ def test_the_plan_counts_two_optimisers_and_an_irregular_rhythm_needs_steps():
     assert lengths(1) == {23} and lengths(2, steps=30) == {30}
     with pytest.raises(ndf.NdfError, match="steps="):
         lengths(2)
+
+
+def test_a_stream_runs_for_max_steps_and_lengths_group_the_batches():
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(DATA)
+
+    for data, lengths in ((Stream(), lambda example: example[0].item()), (DATA, ROWS)):
+        selection, module = Selection(data, batch_size=5, lengths=lengths), Table()
+        trainer = lightning.Trainer(max_steps=60, callbacks=[selection], enable_checkpointing=False, **QUIET)
+        trainer.fit(module, selection.loader)
+        seen = torch.stack(module.seen)
+        assert selection.batches.step == len(seen) == 60 and (seen.amax(1) - seen.amin(1)).median() < 30

@@ -19,7 +19,7 @@ from helpers import (
 )
 from torch import nn
 from torch.nn.functional import cross_entropy
-from torch.utils.data import ChainDataset, DataLoader, Dataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import ndf
 from ndf.policy import features
@@ -349,11 +349,15 @@ def test_a_wrong_report_says_what_to_change(given, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"dataset": ChainDataset([])}, "map-style"),
         ({"dataset": iter(PLAIN)}, "map-style"),
         ({"dataset": DataLoader(PLAIN)}, "loader.dataset"),
         ({"dataset": {"train": PLAIN}}, "one split"),
         ({"dataset": []}, "empty"),
+        ({"lengths": [3, 4]}, r"each of the 400 examples; it has the shape \(2,\)"),
+        ({"lengths": ["long"] * SIZE}, "one number for each"),
+        ({"lengths": len}, "one number for each"),
+        ({"lengths": [None] * SIZE}, "negative or missing"),
+        ({"buffer": 100}, "for a stream"),
         ({"steps": None}, "steps= or epochs="),
         ({"steps": 2.5}, "whole number"),
         ({"shuffle": False}, "leave out shuffle="),
@@ -366,6 +370,36 @@ def test_a_wrong_report_says_what_to_change(given, message):
 def test_mistakes_are_caught_before_training(change, message):
     with pytest.raises(ndf.NdfError, match=message):
         ndf.select(**{"dataset": PLAIN, "policy": "uniform", "batch_size": 8, "steps": 5, **change})
+
+
+def test_lengths_group_the_batches_and_belong_to_the_state():
+    lengths = torch.arange(SIZE) % 50
+    seen = rows_under("general", lengths=lengths.numpy())
+    assert lengths[seen].view(-1, 10).amax(1).float().mean() < 1.15 * lengths[seen].float().mean()
+    assert torch.equal(rows_under("general", lengths=[7] * SIZE), rows_under("general"))
+    state = ndf.select(ROWS, batch_size=10, steps=9, lengths=lengths).state_dict()
+    with pytest.raises(ndf.NdfError, match="grouping by length differs"):
+        ndf.select(ROWS, batch_size=10, steps=9).load_state_dict(state)
+
+
+@pytest.mark.parametrize("policy", ["uniform", "general", favour_hard()])
+def test_the_batches_show_their_rows_and_visits_and_looking_changes_nothing(policy):
+    batches, counts, seen = ndf.select(ROWS, policy, batch_size=10, steps=200), torch.zeros(SIZE).long(), []
+    assert batches.suspicion.isnan().all()
+    for (rows,) in batches:
+        batches.observe(EASY_THEN_HARD[rows])
+        counts += rows.bincount(minlength=SIZE)
+        assert torch.equal(batches.indices, rows) and torch.equal(batches.visits, counts)
+        seen.append(rows)
+    assert torch.equal(torch.cat(seen), rows_under(policy))
+
+
+@pytest.mark.parametrize("policy", ["uniform", "general"])
+def test_wrong_labels_are_the_most_suspect(policy):
+    wrong, inputs = torch.arange(SIZE) % 11 == 0, torch.eye(4)[LABELS] * 3 + INPUTS
+    batches = ndf.select(TensorDataset(inputs, (LABELS + wrong) % 4), policy, batch_size=10, steps=240)
+    train(new_model(), batches)
+    assert (batches.suspicion[wrong] > 0.5).all() and (batches.suspicion[~wrong] > 0.5).sum() <= 4
 
 
 def test_state_takes_at_most_64_bytes_an_example():

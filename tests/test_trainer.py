@@ -426,3 +426,53 @@ def test_after_the_first_batch_losses_and_weights_read_no_values_from_the_device
     (weighting := Weighting(batches, terms)).attach(logits)
     terms.sum().backward()
     assert weighting.applied
+
+
+def ragged(count=256):
+    return [{"input_ids": [1 + row % 2] * (1 + row * 7 % 30), "labels": row % 2} for row in range(count)]
+
+
+class Lazy(torch.utils.data.Dataset):
+    def __len__(self):
+        return 256
+
+    def __getitem__(self, row):
+        return ragged()[row]
+
+
+def padding_in(folder, dataset, lengths="auto", **options):
+    """Train for an epoch, and return the share of the tokens that were padding."""
+
+    def collate(rows):
+        ids = nn.utils.rnn.pad_sequence([torch.tensor(row["input_ids"]) for row in rows], batch_first=True)
+        tokens.append(ids.flatten())
+        return {"input_ids": ids, "labels": torch.tensor([row["labels"] for row in rows])}
+
+    tokens, args = [], trainer_for(folder, None, max_steps=32, **options).args
+    SelectingTrainer(tiny(), args, collate, dataset, lengths=lengths).train()
+    return (torch.cat(tokens) == 0).float().mean()
+
+
+def test_batches_are_grouped_by_length_wherever_the_lengths_are_known(tmp_path):
+    table = datasets.Dataset.from_list(ragged(300)).shuffle(seed=0).select(range(256))
+    for dataset in (table, ragged(), table.to_iterable_dataset()):
+        assert padding_in(tmp_path, dataset) < 0.2
+    assert padding_in(tmp_path, Lazy(), train_sampling_strategy="group_by_length") < 0.2
+    assert padding_in(tmp_path, Lazy()) > 0.35 and padding_in(tmp_path, table, lengths=None) > 0.35
+
+
+def test_the_trainer_resumes_a_stream_to_identical_weights(tmp_path):
+    options = {"max_steps": 20, "gradient_accumulation_steps": 2, "save_strategy": "steps", "save_steps": 13}
+    whole, resumed = (
+        SelectingTrainer(
+            tiny(),
+            trainer_for(tmp_path, None, **options).args,
+            None,
+            texts().to_iterable_dataset(),
+            buffer=48,
+        )
+        for _ in range(2)
+    )
+    whole.train()
+    resumed.train(str(tmp_path / "checkpoint-13"))
+    assert same_weights(resumed.model, whole.model) and resumed.batches.step == 40

@@ -21,6 +21,8 @@ class TaskLoss:
 
     def terms(self, outputs: Any, inputs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
         """Return the loss at each position as [rows, positions], and a mask of the labelled positions."""
+        if isinstance(outputs, dict) and outputs.get("label_mask") is not None:  # TRL's head gives no logits.
+            return -outputs["log_probs"].float(), outputs["label_mask"]
         logits, labels = logits_and_labels(outputs, inputs)
         if logits is not None and labels is not None:
             multi_label = getattr(self.config, "problem_type", "") == "multi_label_classification"

@@ -1,6 +1,7 @@
 """A policy chooses the training batches of this Hugging Face Trainer."""
 
 import math
+from collections.abc import Callable
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,18 @@ import datasets
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import Trainer
+from transformers import DataCollatorWithFlattening, Trainer
 
 from ndf import checkpoints
 from ndf.errors import NdfError
 from ndf.integrations import batches_for
 from ndf.integrations.task_losses import TaskLoss, logits_and_labels, reproduces
+from ndf.integrations.token_counts import lengths_of
 from ndf.integrations.weighting import Weighting
-from ndf.loader.batches import is_classification, size_of
-from ndf.loader.select import Batches, select
+from ndf.loader.batches import is_classification, size_if_known
+from ndf.loader.frameworks import DATA_PARALLEL_ONLY
+from ndf.loader.loop import Batches
+from ndf.loader.select import select
 from ndf.policy.policy import Policy
 from ndf.selectors.methods import DEFAULT
 
@@ -26,13 +30,23 @@ MEMBERS = "ndf_members"  # Under this key, a mask [examples, tokens] describes a
 
 
 class SelectingTrainer(Trainer):
-    """It accepts the Trainer's arguments and `policy`, and takes as many steps as the Trainer would."""
+    """It accepts the Trainer's arguments and `policy`, and takes as many steps as the Trainer would.
+
+    `lengths` and `buffer` go to `ndf.select`. The default finds the lengths, and None turns grouping off.
+    """
 
     batches: Batches
 
-    def __init__(self, *arguments: Any, policy: str | Path | Policy = DEFAULT, **keywords: Any) -> None:
+    def __init__(
+        self,
+        *arguments: Any,
+        policy: str | Path | Policy = DEFAULT,
+        lengths: Any = "auto",
+        buffer: int | None = None,
+        **keywords: Any,
+    ) -> None:
         super().__init__(*arguments, **keywords)
-        self.policy = policy
+        self.policy, self.lengths, self.buffer = policy, lengths, buffer
         self._task = TaskLoss(getattr(self.model, "config", None))
         self._standard_loss = False  # This is set once the model's loss has matched our own computation.
 
@@ -43,22 +57,23 @@ class SelectingTrainer(Trainer):
             labelled = labelled & _members(inputs, terms)
         return torch.where(labelled, terms, 0).sum(1) / labelled.sum(1)
 
-    def get_train_dataloader(self) -> Batches:  # type: ignore[override]
-        args, collate, accumulation = self.args, self.data_collator, self.args.gradient_accumulation_steps
+    def get_train_dataloader(self) -> Batches:
+        args, collate, accumulation = self.args, self._collator(), self.args.gradient_accumulation_steps
         dataset: Any = self.train_dataset
         if args.ignore_data_skip:
             raise NdfError("a policy resumes from its saved place at no cost; leave out ignore_data_skip")
-        if args.train_sampling_strategy != "random":
+        if args.train_sampling_strategy not in ("random", "group_by_length"):
             raise NdfError(
-                "the policy chooses the examples and their order; leave out train_sampling_strategy"
+                "the policy chooses the examples and their order; "
+                "leave out train_sampling_strategy, or set it to group_by_length"
             )
         if self.get_tp_size() * self.get_cp_size() * self.get_sp_size() > 1:
-            raise NdfError(
-                "a policy gives each rank different examples, so it cannot run with tensor, context or "
-                "sequence parallelism; use data parallelism alone"
-            )
+            raise NdfError(DATA_PARALLEL_ONLY)
         self._task.config = getattr(self.model, "config", None)  # `model_init` may have replaced the model.
-        share = size_of(dataset) / (self._train_batch_size * args.world_size)
+        size, lengths = size_if_known(dataset), self._lengths(dataset)
+        share = (
+            args.max_steps * accumulation if size is None else size / self._train_batch_size / args.world_size
+        )
         if isinstance(dataset, datasets.Dataset):
             dataset = self._remove_unused_columns(dataset, description="Training")
         else:
@@ -75,6 +90,8 @@ class SelectingTrainer(Trainer):
             batch_size=self._train_batch_size,
             steps=batches_for(updates, epoch, repeat(accumulation)),
             seed=args.seed if args.data_seed is None else args.data_seed,
+            lengths=lengths,
+            buffer=self.buffer,
             model=self.model,
             forward=self._score,
             ahead=accumulation - 1,  # The Trainer fetches all of a step's batches before it trains.
@@ -86,6 +103,19 @@ class SelectingTrainer(Trainer):
         )
         self.batches.loop_length = epoch
         return self.batches
+
+    def _collator(self) -> Callable[..., Any]:
+        return self.data_collator
+
+    def _lengths(self, dataset: Any) -> Any:
+        if not (isinstance(self.lengths, str) and self.lengths == "auto"):
+            return self.lengths
+        required, collate = self.args.train_sampling_strategy == "group_by_length", self.data_collator
+        flat = isinstance(collate, DataCollatorWithFlattening) or getattr(collate, "padding_free", False)
+        if (flat or self._train_batch_size == 1) and not required:  # There is no padding to save.
+            return None
+        inputs = getattr(self.processing_class, "model_input_names", ["input_ids"])[0]
+        return lengths_of(dataset, inputs, self.args.length_column_name, required)
 
     def get_resumed_dataloader(self, dataloader: Any, *_: Any, **__: Any) -> Any:
         return dataloader  # Loading the checkpoint has already put it in the right place.
@@ -103,8 +133,8 @@ class SelectingTrainer(Trainer):
             named = outputs if isinstance(outputs, dict) else {}
             if weighting is None:
                 weighting = Weighting(self.batches, *self._outcome(outputs, batch))
-                if weighting.weights is not None and layout and "logits" in named:
-                    members = _members(batch, outputs["logits"])
+                if weighting.weights is not None and layout and named and _all_logits(named):
+                    members = _members(batch, _all_logits(named)[0])
                     weighting.weights = (weighting.weights[:, None] * members).sum(0, keepdim=True)
             if weighting.weights is not None:
                 if opaque and "loss" in named:
@@ -175,7 +205,7 @@ class SelectingTrainer(Trainer):
 
 
 def _members(inputs: dict[str, Any], outputs: Tensor) -> Tensor:
-    """Return a padding-free batch's mask, widened to cover any virtual tokens of prompt tuning."""
+    """Return a padding-free batch's mask. Prompt tuning adds positions at the start, and TRL drops one."""
     members = inputs[MEMBERS].to(outputs.device)
     return functional.pad(members, (outputs.shape[1] - members.shape[1], 0))
 
@@ -184,6 +214,7 @@ def _all_logits(outputs: Any) -> list[Any]:
     """Return the model's logits. Some models have several, such as `start_logits` and `end_logits`."""
     if not isinstance(outputs, dict):
         return [outputs]
-    if "logits" in outputs:
-        return [outputs["logits"]]
+    for name in ("logits", "log_probs"):  # TRL's head gives only the labels' log-probabilities.
+        if name in outputs:
+            return [outputs[name]]
     return [value for name, value in outputs.items() if name.endswith("_logits")]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ndf.errors import NdfError
-from ndf.loader.select import Batches
+from ndf.loader.loop import Batches
 from ndf.ranks import Ranks
 
 

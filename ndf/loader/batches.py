@@ -22,16 +22,27 @@ def size_of(dataset: Any) -> int:
         raise NdfError("pass the data set itself, not a DataLoader: loader.dataset")
     if isinstance(dataset, Mapping):
         raise NdfError(f"pass one split of the data set, such as dataset[{next(iter(dataset), 'train')!r}]")
-    if isinstance(dataset, IterableDataset) or not (
-        hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-    ):
+    if is_stream(dataset) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
         raise NdfError(
             f"selection picks examples by index, and {type(dataset).__name__} has none; "
-            "pass a map-style data set, with __len__ and __getitem__ (not a streaming or iterable one)"
+            "pass a map-style data set, with __len__ and __getitem__ (or, to ndf.select, an IterableDataset)"
         )
     if not len(dataset):
         raise NdfError("the data set is empty")
     return len(dataset)
+
+
+def is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, IterableDataset)  # Hugging Face's is one too.
+
+
+def size_if_known(dataset: Any) -> int | None:
+    if not is_stream(dataset):
+        return size_of(dataset)
+    try:
+        return len(dataset)
+    except TypeError:
+        return None
 
 
 def examples_at(dataset: Any, rows: Sequence[int]) -> list[Any]:

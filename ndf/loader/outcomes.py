@@ -49,7 +49,7 @@ def read_report(outputs: Any, labels: Any, size: int) -> Outcome:
         raise NdfError(
             f"with labels, observe needs logits of shape ({size}, classes), not {shape}; {OTHER_TASKS}"
         )
-    if _is_usual(outputs, labels):
+    if is_usual(outputs, labels, size):
         return Outcome.of_logits(outputs.T, labels.clone())
     logits = _as_logits(outputs.reshape(size, -1))
     labels = _class_numbers(labels, logits, binary=outputs.numel() == size)
@@ -86,20 +86,28 @@ def mean_loss(outputs: Tensor, labels: Tensor | None, weights: Tensor | None) ->
     return (losses if weights is None else losses * weights).sum() / count
 
 
+def usual_loss(logits: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
+    """This is `mean_loss` for a report that `is_usual`, in a tenth of the operations."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    if weights is None:
+        return torch.nn.functional.cross_entropy(logits, labels)
+    return (torch.nn.functional.cross_entropy(logits, labels, reduction="none") * weights).mean()
+
+
 def require_valid(labels: Tensor) -> None:
     """This waits for the labels' device."""
     if (mark := int(labels.min())) in MISTAKES:
         raise NdfError(MISTAKES[mark])
 
 
-def _is_usual(outputs: Tensor, labels: Any) -> bool:
+def is_usual(outputs: Any, labels: Any, size: int) -> bool:
     """On a CPU it is free to look at the values, so logits with valid class numbers can skip the masking."""
-    if not (outputs.is_cpu and is_classification(outputs, labels) and labels.is_cpu):
+    if not (is_classification(outputs, labels) and outputs.is_cpu and labels.is_cpu):
         return False
-    if labels.dtype != torch.long or len(labels) != len(outputs):
+    if labels.dtype != torch.long or not labels.shape[0] == outputs.shape[0] == size:
         return False
-    least, most = map(int, labels.aminmax())
-    return least >= 0 and most < outputs.shape[1] and float(outputs.min()) < 0
+    numbers = labels.tolist()
+    return min(numbers) >= 0 and max(numbers) < outputs.shape[1] and outputs.detach().min().item() < 0
 
 
 def _two_or_more(logits: Tensor) -> Tensor:

@@ -21,10 +21,10 @@ def _seed_everything(seed: int) -> None:
 
 class Reader(Dataset[Any]):
     def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
-        self.dataset, self.collate, self.size = dataset, collate, batches.size_of(dataset)
+        self.dataset, self.collate = dataset, collate
 
     def __len__(self) -> int:
-        return self.size
+        return batches.size_of(self.dataset)
 
     def read(self, rows: list[int]) -> Any:
         return self.collate(batches.examples_at(self.dataset, rows))
