@@ -1,7 +1,8 @@
 """The batches that `ndf.select` returns. They pair each batch of a user's loop with its outcome."""
 
+import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -94,9 +95,10 @@ class Batches(PreparedLoader):
         self._yielded, self._restored = 0, False
         self._span = range(0)  # These are the steps of the latest loop.
         self._latest = Batch(torch.empty(0, dtype=torch.long))
-        self._outputs_device = seeds.CPU  # The outputs that were last observed were on this device.
+        self.outputs_device = seeds.CPU  # The outputs that were last observed were on this device.
         self._usual = False  # They were logits with valid class numbers, on the CPU.
         self._unchecked: list[Tensor] = []  # These labels have not yet been checked for mistakes.
+        self.seconds = 0.0  # The loops have taken this long, with all that was done inside them.
         self.loop_length: int | None = None  # A framework sets this to cut `steps` into epochs of its own.
 
     def __len__(self) -> int:
@@ -123,7 +125,7 @@ class Batches(PreparedLoader):
     def weights(self) -> Tensor | None:
         """The multipliers of the latest batch's losses, on the device of the outputs last observed."""
         weights = self._latest.weights
-        return None if weights is None else weights.to(self._outputs_device, non_blocking=True)
+        return None if weights is None else weights.to(self.outputs_device, non_blocking=True)
 
     @property
     def visits(self) -> Tensor:
@@ -188,8 +190,8 @@ class Batches(PreparedLoader):
         done = start % len(self) if self._restored else 0  # An interrupted loop had got this far.
         self._span = span = range(start, min(start + len(self) - done, self.steps))
         self._requests.plan = self._driver, span
-        loader = iter(self._loader)
-        with self._looping():
+        with self._looping(), self._timed():
+            loader = iter(self._loader)
             for step in span:
                 if self._yielded - self.step > ahead:
                     raise NdfError(FORGOTTEN)
@@ -199,6 +201,14 @@ class Batches(PreparedLoader):
                 yield batch if self.device is None else to_device(batch, self.device)
         if self._yielded - self.step > ahead:
             raise NdfError(FORGOTTEN)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds += time.perf_counter() - start
 
     def observe(self, outputs: Tensor, labels: Tensor | None = None) -> Tensor | None:
         """Report the oldest unreported batch, as logits [n, classes] with labels or as losses [n] alone.
@@ -221,7 +231,7 @@ class Batches(PreparedLoader):
                 unchecked, self._unchecked = self._unchecked, []
                 require_valid(torch.cat(unchecked) if len(unchecked) > 1 else outcome.label)
             driver.observe(outcome)
-        self._restored, self._outputs_device = False, outputs.device
+        self._restored, self.outputs_device = False, outputs.device
         return None if weights is None else weights.to(outputs.device, non_blocking=True)
 
     def loss(self, outputs: Tensor, labels: Tensor | None = None) -> Tensor:
