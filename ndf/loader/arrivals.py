@@ -51,8 +51,11 @@ class Arrivals:
         self.loader: DataLoader[Any] | None = None
         if workers := options.get("num_workers"):
             # The workers read the whole of the next part while the learner trains on this one.
-            ahead = {"prefetch_factor": -(-buffer // (BLOCK * workers)), "persistent_workers": False}
-            own = {"collate_fn": _packed, "generator": seeds.generator(seed, "stream")}
+            ahead: dict[str, Any] = {
+                "prefetch_factor": -(-buffer // (BLOCK * workers)),
+                "persistent_workers": False,
+            }
+            own: dict[str, Any] = {"collate_fn": _packed, "generator": seeds.generator(seed, "stream")}
             self.loader = DataLoader(stream, BLOCK, **options | ahead | own)
         self.seekable = not workers and hasattr(stream, "state_dict") and hasattr(stream, "load_state_dict")
         self.shared = self.ranks.count == 1  # Every rank's stream is the whole one, and not a shard of it.

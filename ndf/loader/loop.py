@@ -157,11 +157,11 @@ class Batches(PreparedLoader):
         return plan.driver(len(scorer.reader), self.steps, scorer.seed, scorer, self._lengths, lag)
 
     def _settings(self) -> dict[str, Any]:
-        lengths = self._lengths
+        lengths = self._lengths is not None and xxhash.xxh64_hexdigest(self._lengths.numpy().data)
         return {
             "examples": self._plan.size,
             "policy_fingerprint": self._plan.method.identity(),
-            "grouping_by_length_fingerprint": lengths is not None and xxhash.xxh64_hexdigest(lengths.numpy()),
+            "grouping_by_length_fingerprint": lengths,
             "ranks": Ranks.current().count,
             "batch_size": self.batch_size,
             "steps": self.steps,

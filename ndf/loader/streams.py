@@ -34,7 +34,9 @@ class StreamBatches(Batches):
     def __init__(self, plan: Plan, options: dict[str, Any], length: Any, buffer: int | None) -> None:
         if not (length is None or callable(length)):
             raise NdfError("for a stream, lengths= is a function from an example to its length")
-        own = {name: options.pop(name) for name in ("pin_memory", "generator") if name in options}
+        own: dict[str, Any] = {
+            name: options.pop(name) for name in ("pin_memory", "generator") if name in options
+        }
         super().__init__(plan, own)
         self._options, self._length, self._buffer = options, length, buffer
 
