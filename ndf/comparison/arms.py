@@ -28,6 +28,11 @@ class Arm:
     def accuracy(self) -> float:
         return -math.inf if self.diverged else self.mean("test_accuracy")
 
+    @property
+    def has_log_loss(self) -> bool:
+        """A user's own training need not report one."""
+        return all("test_log_loss" in run.curve[-1] for run in self.runs if run.curve)
+
     def final(self, figure: str) -> list[float]:
         return [run.curve[-1][figure] for run in self.runs if run.curve]
 
@@ -71,6 +76,8 @@ def run_arms(
 
 
 def log_loss_figures(arm: Arm, control: Arm) -> dict[str, Any]:
+    if not (arm.has_log_loss and control.has_log_loss):
+        return {}
     gap, margin = arm.gap(control, "test_log_loss")
     return {
         "log_loss": arm.mean("test_log_loss"),

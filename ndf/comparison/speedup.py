@@ -68,7 +68,7 @@ def summary(arm: Arm) -> dict[str, Any]:
         "accuracy": arm.accuracy,
         "accuracy_margin": finite(mean_and_margin(arm.final("test_accuracy"))[1]),
         "accuracies": arm.final("test_accuracy"),
-        "log_loss": arm.mean("test_log_loss"),
+        **({"log_loss": arm.mean("test_log_loss")} if arm.has_log_loss else {}),
         **{name: arm.mean(name) for name in ("train_seconds", "examples_trained", "examples_scored")},
     }
 

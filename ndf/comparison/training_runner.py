@@ -1,14 +1,15 @@
 """The runner that trains ndf's own learners and saves each finished run."""
 
-import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from ndf import __version__, files
+from ndf import __version__
 from ndf.comparison.runner import Job, RunResult
+from ndf.comparison.saved_runs import SavingRunner
 from ndf.comparison.tuning import ALL_RATES
 from ndf.data.dataset import Data, Split
 from ndf.devices import clock, hardware, threads
@@ -31,6 +32,11 @@ def held_out_size(size: int) -> int:
     return min(MAX_HELD_OUT, max(1, round(HELD_OUT_SHARE * size)))
 
 
+def tuning_repeats(size: int) -> int:
+    """Small data is tuned on several held-out parts, so that enough examples are scored in total."""
+    return min(MAX_TUNING_REPEATS, math.ceil(TUNING_EXAMPLES / held_out_size(size)))
+
+
 def run_job(setup: Setup, target: float | None, splits: tuple[Split, Split], job: Job) -> RunResult:
     train, test = splits
     method, size, points = job.method, len(train), TARGET_CHECKS if target else CURVE_POINTS
@@ -45,31 +51,23 @@ def run_job(setup: Setup, target: float | None, splits: tuple[Split, Split], job
         return RunResult([])
 
 
-class TrainingRunner:
-    """Each run is saved under a hash of everything that could change its result."""
-
+class TrainingRunner(SavingRunner):
     def __init__(
         self, data: Data, setup: Setup, target: float | None, folder: Path, workers: int, progress: Progress
     ) -> None:
-        self.setup, self.target, self.folder, self.progress = setup, target, folder, progress
+        super().__init__(folder, progress)
+        self.setup, self.target = setup, target
         splits = data.train.to(setup.device), data.load_test().to(setup.device)
         self.pool, self.size = Workers(workers, splits), len(data.train)
-        # Small data is tuned on several held-out parts, so that enough examples are scored in total.
-        self.tuning_repeats = min(MAX_TUNING_REPEATS, math.ceil(TUNING_EXAMPLES / held_out_size(self.size)))
+        self.tuning_repeats = tuning_repeats(self.size)
         # Times are compared between runs, so the hash covers the hardware and the number of workers too.
         self.context = [__version__, *(s.fingerprint() for s in splits), hardware(setup.device), workers]
 
-    def __call__(self, jobs: Sequence[Job]) -> list[RunResult]:
+    def _finished(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, RunResult]]:
         # The longest runs start first, so that no core is idle for long at the end.
-        todo = sorted(self._unsaved(jobs), key=self._cost, reverse=True)
-        task = f"{'Tuning' if jobs[0].tuning else 'Training'} at {jobs[0].epochs:g} epochs"
-        if todo:
-            self.progress.update(task, 0, len(todo))
-        finished = self.pool.finished(partial(run_job, self.setup, self.target), todo)
-        for done, (position, result) in enumerate(finished, 1):
-            files.write(self._path(todo[position]), json.dumps(asdict(result)))
-            self.progress.update(task, done, len(todo))
-        return [RunResult(**files.read_json(self._path(job))) for job in jobs]
+        jobs = sorted(jobs, key=self._cost, reverse=True)
+        for position, result in self.pool.finished(partial(run_job, self.setup, self.target), jobs):
+            yield jobs[position], result
 
     def forecast(self, planned: Sequence[Job]) -> str:
         """Say how much work is left. A test run is not counted if it was made at a tuned rate instead."""
@@ -101,16 +99,7 @@ class TrainingRunner:
         """The unit is one trained example. Scoring an example costs about a third of training on it."""
         return job.epochs * self.size * (1 + job.method.needs.scores / 3)
 
-    def _path(self, job: Job) -> Path:
+    def _identity(self, job: Job) -> Any:
         setup = self.setup.changed(epochs=job.epochs, lr=job.lr)
         settings = setup.describe() | {"epochs": setup.recipe.steps(self.size), "target": self.target}
-        return self.folder / f"{files.digest([self.context, job.method.identity(), settings, job.seed])}.json"
-
-    def _unsaved(self, jobs: Sequence[Job]) -> list[Job]:
-        return list({self._path(job): job for job in jobs if not self._saved(job)}.values())
-
-    def _saved(self, job: Job) -> RunResult | None:
-        try:
-            return RunResult(**files.read_json(self._path(job)))
-        except (OSError, ValueError, TypeError):  # A run whose file is missing or damaged is made again.
-            return None
+        return [self.context, job.method.identity(), settings, job.seed]

@@ -71,8 +71,8 @@ def _selection_section(page: Page, data: Data | None, method: Method, selection:
             ]
 
 
-def _screen_section(page: Page, data: Data, method: Method) -> None:
-    if screen := method.screen:
+def _screen_section(page: Page, data: Data | None, method: Method) -> None:
+    if data and (screen := method.screen):
         labels, size = data.train.labels, len(data.classes)
         counts = (each.bincount(minlength=size).tolist() for each in (labels, labels[~screen.keep.cpu()]))
         rows = [
@@ -151,11 +151,14 @@ def write_run_report(
     page.write(folder / REPORT)
 
 
-def write_comparison_report(folder: Path, data: Data, methods: Sequence[Method], result: Record) -> None:
+def write_comparison_report(
+    folder: Path, data: Data | None, methods: Sequence[Method], result: Record
+) -> None:
     page = Page(
         f"Does selection help on {tables.data_name(result['data'])}?", result["verdict"], folder / PLOTS
     )
-    timing = f"Timed on {result['hardware']}, {result['workers']} runs at a time, one thread each."
+    manner = f"{result['workers']} runs at a time, one thread each" if data else "one run at a time"
+    timing = f"Timed on {result['hardware']}, {manner}."
     page.section("Standings", timing).tables.extend(tables.comparison_tables(result))
     page.section("Accuracy", "Bands and bars run from the lowest seed to the highest.")
     _accuracy_plots(page, {row["policy"]: row["curves"] for row in result["rows"]}, "test accuracy, %")
