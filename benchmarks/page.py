@@ -3,6 +3,7 @@
 from benchmarks import (
     algorithms,
     costs,
+    defaults,
     episodes,
     gpu,
     learned,
@@ -25,6 +26,7 @@ MEASUREMENTS = [
     screening,
     suspects,
     sampler,
+    defaults,
     trainer,
     speed,
     costs,

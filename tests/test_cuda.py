@@ -117,13 +117,14 @@ def test_every_selector_trains_and_resumes(name, table, tmp_path, monkeypatch):
         ("image_folder", "convnet-small", released()),
         ("image_folder", "mlp-small", network("filter", "fresh")),
         ("text_folder", "lstm", network()),
-        ("table_file", "table", "general"),
+        ("text_folder", "ngrams", "uniform"),
+        ("table_file", "table-bins", "general"),
     ],
 )
 def test_each_kind_of_learner_trains_in_bfloat16_and_predicts(
     source, learner, policy, bfloat16, request, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("ndf.training.stage_two.write_run_report", lambda *_: None)  # Plots take seconds.
+    monkeypatch.setattr("ndf.training.results.write_run_report", lambda *_: None)  # Plots take seconds.
     path = request.getfixturevalue(source)
     result = ndf.apply_policy(path, policy, tmp_path, learner=learner, epochs=3, batch_size=32, device="cuda")
     assert result["settings"]["device"] == "cuda" and result["test_accuracy"] > 0.8

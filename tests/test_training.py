@@ -104,7 +104,7 @@ def test_the_networks_have_their_published_sizes():
     assert parameters("resnet32", (32, 32, 3)) == pytest.approx(460_000, rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["lstm", "bag"])
+@pytest.mark.parametrize("name", ["lstm", "bag", "ngrams"])
 def test_padding_cannot_change_a_prediction(by_kind, name):
     model = trained(by_kind["text"], learner=name, epochs=1).model
     texts = by_kind["text"].load_test().inputs
@@ -128,9 +128,11 @@ def test_default_learners(by_kind, digits):
     assert [default_learner(data, cpu) for data in (digits, *by_kind.values())] == [
         "mlp",
         "convnet",
-        "lstm",
-        "table",
+        "ngrams",
+        "table-bins",
     ]
+    assert default_learner(replace(by_kind["text"], name="imdb"), cpu) == "lstm"
+    assert [default_learner(by_kind[kind], cpu, "paper") for kind in ("text", "table")] == ["lstm", "table"]
     assert default_learner(by_kind["image"], gpu) == "resnet18"
 
 

@@ -49,8 +49,8 @@ training = together(
     data_options.data,
     click.option(
         "--learner",
-        help="mlp, convnet, resnet32, resnet18, lstm, lstm-large, table, a torchvision model's name, or "
-        "package.module:function.  [default: by the data and the device]",
+        help="mlp, convnet, resnet32, resnet18, ngrams, lstm, lstm-large, table-bins, table, a torchvision "
+        "model's name, or package.module:function.  [default: by the data and the device]",
     ),
     click.option("--epochs", type=float, help="A budget of E × N trained examples; may be fractional."),
     click.option("--lr", type=float, help="Peak learning rate."),

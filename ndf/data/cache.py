@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ndf import files
 
-DECODER_VERSION = 6  # Raise it when decoding changes, so that old entries are not read.
+DECODER_VERSION = 8  # Raise it when decoding changes, so that old entries are not read.
 
 Entry = tuple[dict[str, Tensor], dict[str, Any]]
 

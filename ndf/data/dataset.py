@@ -1,8 +1,9 @@
 """A data set as tensors in memory."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ import torch
 from torch import Tensor
 
 from ndf.data.encoding.encoders import Encoder
-from ndf.data.splits import stratified
+from ndf.data.reading.rows import Rows
+from ndf.data.splits import TEST_SHARE, held_out, stratified
+
+FOLD_ROWS, MOST_FOLDS = 1500, 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,9 @@ class Split:
     def take(self, rows: Tensor) -> "Split":
         rows = rows.to(self.labels.device)
         return Split(self.inputs.index_select(0, rows), self.labels[rows])
+
+    def where(self, marked: Tensor) -> "Split":
+        return self.take(marked.nonzero()[:, 0])
 
     def to(self, device: torch.device) -> "Split":
         return Split(self.inputs.to(device), self.labels.to(device))
@@ -54,18 +61,51 @@ class Data:
     name: str
     train: Split
     load_test: Callable[[], Split]  # The test set is decoded on first use, so stage one never sees it.
+    read_rows: Callable[
+        [str], Rows
+    ]  # This reads the examples of "train" or "test" again, as they were given.
+    stamp: Callable[[], Any]  # This is a cache key for what `read_rows` reads.
+    # This reads the source's validation split, if it has one that does not serve as the test set.
+    read_validation: Callable[[], Rows] | None = None
+    test_is_held_out: bool = False  # The test set is a share of the source's own training rows.
     encoder: Encoder
     classes: tuple[str, ...]
     label_noise: float = 0.0
     labels: str | None = None
     paths: tuple[Path, ...] = ()  # These local files and folders were read, so no output may replace them.
     notes: tuple[str, ...] = ()  # These say what was inferred, for the user to check.
+    groups: Tensor | None = None  # Training rows with one number here are copies, or have one owner.
     # The user finds each training example in the source by its file name, its line or its row.
     names: Callable[[], Sequence[str | int]] = tuple
 
     def __post_init__(self) -> None:
         if self.names is tuple:
             object.__setattr__(self, "names", partial(range, len(self.train)))
+
+    def take(self, rows: Tensor) -> "Data":
+        """Keep these training rows, whose numbers must be in rising order."""
+
+        def read_rows(split: str) -> Rows:
+            return self.read_rows(split).take(rows.numpy()) if split == "train" else self.read_rows(split)
+
+        return replace(
+            self,
+            train=self.train.take(rows),
+            groups=None if self.groups is None else self.groups[rows],
+            read_rows=read_rows,
+            names=lambda: list(map(self.names().__getitem__, rows.tolist())),
+        )
+
+    def fold(self, share: float, draw: int = 0) -> Tensor:
+        """Mark a share of the training rows to hold out, by the rules that hold out a test set."""
+        size = len(self.train)
+        groups = self.groups if self.groups is not None and len(self.groups) == size else torch.arange(size)
+        return torch.from_numpy(held_out(groups.numpy(), self.train.labels.numpy(), share, draw))
+
+    def folds(self) -> list[Tensor]:
+        """Mark a fifth of the training rows. Small data gets several draws, to score enough rows."""
+        count = min(MOST_FOLDS, math.ceil(FOLD_ROWS / TEST_SHARE / len(self.train)))
+        return [held for draw in range(count) if (held := self.fold(TEST_SHARE, draw)).any()]
 
     def describe(self) -> dict[str, Any]:
         return {

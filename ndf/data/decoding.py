@@ -57,7 +57,7 @@ def decode_training(source: Source, options: Layout, has_test: bool, other_label
     notes += [
         f"The {name} split is not used."
         for name in source.splits
-        if name not in ("train", "test", test_split)
+        if name not in ("train", "test", "validation")
     ]
 
     # Copies are rows that encode alike, so a first encoder is fitted to all rows to find them.
@@ -71,15 +71,16 @@ def decode_training(source: Source, options: Layout, has_test: bool, other_label
     ids = shared_identifiers(rows, unused, labels)
     if kind == "table":
         columns.note_giveaways(rows, inputs, labels, say)
+    keys, groups = _groups(rows, raw, encoded, ids)
     if not test_split:
-        held = _held_out(rows, raw, encoded, labels, ids, say)
+        held = _held_out(groups, keys, labels, say)
     kept = np.flatnonzero(~held)
     if held.any() and kind != "image":  # Held-out rows must not shape the vocabulary or the scaling.
         del encoded
         encoder = _fit(kind, raw.take(kept), options, silent)
         encoded = _encode(encoder, raw, rows, silent)
 
-    tensors = {"inputs": encoded, "labels": torch.from_numpy(labels)}
+    tensors = {"inputs": encoded, "labels": torch.from_numpy(labels), "kept": torch.from_numpy(labelled)}
     if held.any():
         tensors = {name: t[kept] for name, t in tensors.items()} | {
             f"test_{n}": t[held] for n, t in tensors.items()
@@ -91,9 +92,11 @@ def decode_training(source: Source, options: Layout, has_test: bool, other_label
         "rows": size,
         "ids": id_values(rows, ids) if test_split else {},
         "test_split": test_split,
+        "validation": "validation" in source.splits and test_split != "validation",
         "volatile": _has_linked_images(rows),
     }
-    return tensors | {"kept": torch.from_numpy(labelled[kept]), "names": _pack(rows.names[kept])}, about
+    tensors["groups"] = torch.from_numpy(groups[kept].astype(np.int64))
+    return tensors | {"names": _pack(rows.names[kept])}, about
 
 
 def _test_split(source: Source, layout: Layout, classes: Sequence[str], say: Say) -> str | None:
@@ -115,29 +118,33 @@ def _test_split(source: Source, layout: Layout, classes: Sequence[str], say: Say
     return chosen
 
 
-def _held_out(
-    rows: Rows, raw: Any, encoded: Tensor, labels: np.ndarray, ids: dict[str, np.ndarray], say: Say
-) -> np.ndarray:
-    """Mark the rows to test on. Copies stay on one side, and so do rows that share an identifier."""
+def _groups(
+    rows: Rows, raw: Any, encoded: Tensor, ids: dict[str, np.ndarray]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Return what links rows, and each row's group. Copies share one, and so do rows with one identifier."""
     keys = {"inputs": splits.row_hashes(encoded)}
     if isinstance(raw, Rows) and _repeats_by_chance(raw, keys["inputs"]):
         keys = {}
     keys |= {repr(name): key for name, key in ids.items()}
     owners = [repr(name) for name in ids if is_owner(rows, name)]
     others = [key for name, key in keys.items() if name not in owners]
-    groups = splits.group_rows(len(rows), others, [keys[name] for name in owners])
+    return keys, splits.group_rows(len(rows), others, [keys[name] for name in owners])
+
+
+def _held_out(groups: np.ndarray, keys: dict[str, np.ndarray], labels: np.ndarray, say: Say) -> np.ndarray:
+    """Mark the rows to test on, in whole groups."""
     held = splits.held_out(groups, labels)
     if held.any():
         say(
-            f"Held out {held.sum():,} of {len(rows):,} examples for testing, each class in proportion; "
+            f"Held out {held.sum():,} of {len(held):,} examples for testing, each class in proportion; "
             "--test names a test set instead."
         )
     crossing = {name: len(np.intersect1d(key[held], key[~held])) for name, key in keys.items()}
     together = [name for name, key in keys.items() if not crossing[name] and len(np.unique(key)) < len(key)]
     if held.any() and together:
         say(f"Rows with the same {' or '.join(together)} are on one side of the split.")
-    for name in map(repr, ids):
-        if crossing[name]:
+    for name in keys:
+        if crossing[name] and name != "inputs":
             say(
                 f"Both sides of the split share {counted(crossing[name], 'value')} of {name}, so the "
                 "accuracy may be too high for new ones; --test names a test set instead."
@@ -168,7 +175,8 @@ def decode_test(rows: Rows, encoder: Encoder, classes: Sequence[str], ids: Seque
         notes.append(f"Left out {counted(len(rows) - len(labelled), 'unlabelled row')} of {rows.where}.")
     inputs = encode(rows.take(labelled), encoder, notes.append)
     about = {"notes": notes, "ids": id_values(rows.take(labelled), ids), "volatile": _has_linked_images(rows)}
-    return {"inputs": inputs, "labels": torch.from_numpy(labels[labelled])}, about
+    tensors = {"labels": torch.from_numpy(labels[labelled]), "kept": torch.from_numpy(labelled)}
+    return {"inputs": inputs} | tensors, about
 
 
 def labels_of(rows: Rows, layout: Layout | None, classes: Sequence[str], say: Say) -> np.ndarray:

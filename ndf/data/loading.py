@@ -3,8 +3,10 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+
+from torch import Tensor
 
 from ndf.data.cache import cached
 from ndf.data.dataset import Data, Split
@@ -12,7 +14,7 @@ from ndf.data.decoding import decode_test, decode_training, unpack
 from ndf.data.encoding.encoders import encoder_from_json
 from ndf.data.labels import parse_spec, read_labels, with_noise
 from ndf.data.reading import sources
-from ndf.data.reading.rows import Layout, Say
+from ndf.data.reading.rows import Layout, Rows, Say
 from ndf.errors import NdfError, choose
 
 DECIMALS = {"point": ".", "comma": ","}
@@ -63,13 +65,14 @@ def load_data(
         lambda: decode_training(source, options, test is not None, other_label),
     )
     encoder, classes = encoder_from_json(about["encoder"]), tuple(about["classes"])
+    layout = replace(encoder.layout or options, encoding=encoding)
 
-    def load_test() -> Split:
+    @cache
+    def test_tensors() -> dict[str, Tensor]:
         if "test_labels" in tensors:
-            return Split(tensors["test_inputs"], tensors["test_labels"])
+            return {name: tensors[f"test_{name}"] for name in ("inputs", "labels", "kept")}
         if not (split := about["test_split"]):
             raise NdfError(f"{source.name} has too few examples to hold any out; pass --test")
-        layout = replace(encoder.layout or options, encoding=encoding)
         found, said = cached(
             [tested.stamp(), split, encoding, about["encoder"], classes, list(about["ids"])],
             lambda: decode_test(tested.read(split, layout), encoder, classes, list(about["ids"])),
@@ -82,7 +85,13 @@ def load_data(
                     f"Training has {shared:,} of the test set's {len(set(values)):,} values of {column!r}, "
                     "so the accuracy may be too high for new ones."
                 )
-        return Split(found["inputs"], found["labels"])
+        return found
+
+    def read_rows(split: str) -> Rows:
+        kept = (tensors if split == "train" else test_tensors())["kept"].numpy()
+        if split == "train" or "test_labels" in tensors:
+            return source.read("train", options).take(kept)
+        return tested.read(about["test_split"], layout).take(kept)
 
     given = tensors["labels"]
     if labels:
@@ -90,13 +99,18 @@ def load_data(
     return Data(
         name=source.name,
         train=Split(tensors["inputs"], with_noise(given, label_noise, len(classes))),
-        load_test=cache(load_test),
+        load_test=cache(lambda: Split(test_tensors()["inputs"], test_tensors()["labels"])),
+        read_rows=read_rows,
+        read_validation=partial(source.read, "validation", layout) if about["validation"] else None,
+        test_is_held_out="test_labels" in tensors,
+        stamp=lambda: [source.stamp(), tested.stamp(), asdict(layout)],
         encoder=encoder,
         classes=classes,
         label_noise=label_noise,
         labels=labels and Path(labels).name,
         paths=input_paths(name, test, labels_file),
         notes=() if source.built_in else tuple(about["notes"]),
+        groups=tensors["groups"],
         names=lambda: unpack(tensors["names"]),
     )
 

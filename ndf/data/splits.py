@@ -66,8 +66,8 @@ def group_rows(size: int, keys: Iterable[np.ndarray], owners: Sequence[np.ndarra
     return groups
 
 
-def held_out(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Mark a fifth of the rows, in whole groups and by class. Every class keeps a row in training.
+def held_out(groups: np.ndarray, labels: np.ndarray, share: float = TEST_SHARE, draw: int = 0) -> np.ndarray:
+    """Mark a share of the rows, in whole groups and by class. Every class keeps a row in training.
 
     scikit-learn's StratifiedGroupKFold does this too, but takes over a minute for a million groups.
     """
@@ -75,13 +75,14 @@ def held_out(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     classes = labels.max() + 1
     groups_with = np.bincount(np.unique(groups.astype(np.int64) * classes + labels) % classes)
     first = first[groups_with[labels[first]] > 1]
-    count = max(round(TEST_SHARE * len(first)), min(1, len(first)))
+    count = max(round(share * len(first)), min(1, len(first)))
     draws = []
-    for seed in range(TRIES):  # Groups differ in size, so one draw can miss a fifth of the rows.
+    # Groups differ in size, so one try can miss the share.
+    for seed in range(draw * TRIES, (draw + 1) * TRIES):
         chosen = first[stratified(torch.from_numpy(labels[first]), count, seed)[0].numpy()]
         held = np.isin(groups, groups[chosen])
         held &= ~np.isin(groups, groups[~np.isin(labels, labels[~held])])
         draws.append(held)
-        if abs(held.mean() - TEST_SHARE) < 0.01:
+        if abs(held.mean() - share) < share / 20:
             break
-    return min(draws, key=lambda held: abs(held.mean() - TEST_SHARE))
+    return min(draws, key=lambda held: abs(held.mean() - share))

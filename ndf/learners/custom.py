@@ -114,5 +114,6 @@ def find_learner(name: str, kind: str) -> Learner:
         ),
         bfloat16_from=torch.iinfo(torch.int32).max,
         one_thread=False,
+        grouped=False,
         as_given=runs_users_code(name),
     )

@@ -1,8 +1,8 @@
 """What a learner is: a network, and the recipes that train it."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -13,6 +13,7 @@ from ndf.data.encoding.encoders import Encoder
 from ndf.data.encoding.text import FIRST_WORD, TextEncoder
 
 SAMPLE = 1000
+NEVER = 1 << 30  # As `bfloat16_from`, this suits layers so narrow that bfloat16 gains nothing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +85,7 @@ class Task:
     sample: Tensor  # These training inputs give the shape and statistics of the rest.
     classes: int
     tokens: int  # This is the number of word ids, or 0 if the inputs are not text.
+    statistics: Mapping[str, Tensor] = field(default_factory=dict)  # `Learner.statistics` makes these.
 
     @classmethod
     def of(cls, inputs: Tensor, encoder: Encoder, classes: int) -> "Task":
@@ -96,8 +98,12 @@ class Learner:
     name: str
     reads: Literal["image", "text", "table", "own"]
     network: Callable[[Task], nn.Module]  # The network maps encoded inputs to logits.
+    # This measures the training inputs. The network keeps the results as buffers of the same names.
+    statistics: Callable[[Tensor, Task], dict[str, Tensor]] | None = None
     tuned: Recipe
     paper: Recipe
+    budgets: tuple[int, ...] = ()  # If there are any, the default is the one that does best on held-out rows.
+    grouped: bool = False  # Padding costs it time, so it trains on batches of like length.
     small: "Learner | None" = None  # This cheaper relative serves as a reference model.
     bfloat16_from: int = 1  # On a CPU, bfloat16 is faster from this batch size on.
     one_thread: bool = False  # Its steps are so small that a second CPU thread slows them.

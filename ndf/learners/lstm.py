@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from ndf.data.encoding.text import PAD
-from ndf.learners.learner import PROXY_ADAMW, Learner, Proxy, Recipe, Task
+from ndf.data.encoding.text import PAD, trimmed
+from ndf.learners.learner import NEVER, PROXY_ADAMW, Learner, Proxy, Recipe, Task
 
 
 class Lstm(nn.Module):
@@ -22,7 +22,7 @@ class Lstm(nn.Module):
         self.head = nn.Linear(hidden, task.classes)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = tokens.T.long()  # [length, n]
+        tokens = trimmed(tokens).T.long()  # [length, n]
         with torch.autocast("cuda", enabled=False):  # cuDNN would use float16, whose gradients underflow
             states, _ = self.lstm(self.embedding(tokens))
         # Padding then never wins the max.
@@ -52,7 +52,7 @@ BAG = Learner(
     tuned=replace(TUNED, lr=0.03),
     paper=PAPER,
     proxy=PROXY,
-    bfloat16_from=1 << 30,
+    bfloat16_from=NEVER,
 )
 LSTM = Learner(
     name="lstm",
@@ -63,6 +63,7 @@ LSTM = Learner(
     small=BAG,
     proxy=PROXY,
     one_thread=True,
+    grouped=True,
 )
 LARGE_LSTM = replace(
     LSTM, name="lstm-large", network=partial(Lstm, embedding=256, hidden=512), one_thread=False

@@ -5,11 +5,10 @@ from itertools import pairwise
 
 from torch import nn
 
-from ndf.learners.learner import PROXY_ADAMW, Learner, Proxy, Recipe, Task
+from ndf.learners.learner import NEVER, PROXY_ADAMW, Learner, Proxy, Recipe, Task
 from ndf.learners.mlp import PAPER
 
 PROXY = Proxy(recipe=PROXY_ADAMW, hidden=64)
-NEVER = 1 << 30  # Layers this narrow gain nothing from bfloat16.
 
 
 def table_mlp(task: Task, hidden: tuple[int, ...]) -> nn.Module:

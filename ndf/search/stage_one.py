@@ -78,7 +78,7 @@ def train_policy(
                 f"a data set, {names} go with a function that makes your model, as the first argument"
             )
         else:
-            loaded, setup = prepare(as_data(data), run, progress)
+            loaded, setup = prepare(as_data(data), run, progress, ranks)
             setup, rows = _built_in(loaded, setup, run, config)
             about, subset = loaded.describe(), loaded.train.take(rows)
             search, fingerprint = Search(config, setup, TensorSource(subset), measure), subset.fingerprint()

@@ -72,6 +72,7 @@ class Training(Stateful):
             steps=self.steps,
             seed=seed,
             probe=self.probe,
+            lengths=data.lengths() if setup.grouped else None,
             **context,
         )
         self.driver = Driver(method, replace(method.needs, doubts=find_suspects), known, ranks=ranks)

@@ -35,7 +35,8 @@ def predict(
     step = BLOCK if encoder.kind == "image" else len(rows)
     for start in range(0, len(rows), step):
         block = rows.take(np.arange(start, min(start + step, len(rows))))
-        best = logits_of(model, encode(block, encoder, notes.append).to(place)).softmax(1).max(1)
+        logits = logits_of(model, encode(block, encoder, notes.append).to(place))
+        best = (logits / finished.temperature).softmax(1).max(1)
         chances += best.values.tolist()
         numbers += best.indices.tolist()
     labels = labels_of(rows, encoder.layout, finished.classes, notes.append)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ndf.data.encoding.text import PAD
+from ndf.data.encoding.text import PAD, lengths_of
 from ndf.evaluating import evaluating
 from ndf.learners.bank import feature_bank
 from ndf.policy.outcome import Outcome
@@ -37,9 +37,13 @@ class LearnerProbe(Probe, Stateful):
     def outputs(self, source: Source, rows: Tensor | None = None) -> Tensor:
         """Return the logits or losses of these rows, or of all. The ranks share the work."""
         rows = torch.arange(len(source), device=source.labels.device) if rows is None else rows
+        own, order = self.ranks.share(rows), None
+        if self.setup.grouped and source.tensors is not None:
+            own = own[order := lengths_of(source.tensors[own]).argsort(stable=True)]
         with evaluating(self.model), self.setup.autocast():
-            parts = [source.forward(self.model, part)[0] for part in chunks(self.ranks.share(rows))]
-        return self.ranks.gather(torch.cat(parts).float(), len(rows)).to(source.labels.device)
+            found = torch.cat([source.forward(self.model, part)[0] for part in chunks(own)]).float()
+        found = found if order is None else found[order.argsort()]
+        return self.ranks.gather(found, len(rows)).to(source.labels.device)
 
     def _outcome(self, source: Source, rows: Tensor | None) -> Outcome:
         outputs = self.outputs(source, rows)

@@ -32,6 +32,7 @@ def figures(run: Run, data: Data, test: Split) -> dict[str, Any]:
         "balanced_accuracy": fmean(row["accuracy"] for row in classes),  # type: ignore[misc]
         "by_class": classes,
         "test_examples_in_training": overlap(data.train, test),
+        "temperature": run.temperature,
         "steps": run.training.steps,
         "examples_screened_out": run.screen.left_out if run.screen else 0,
     }
@@ -50,6 +51,7 @@ def write_run(folder: Path, run: Run, data: Data, method: Method, result: dict[s
         selection=selection,
         sampler=sampler,
         examples=examples_csv(data, suspects),
+        temperature=run.temperature,
     )
     write_run_report(folder, data, method, result, run.points, selection, suspects, sampler)
     files.write_json(folder / run_folder.RESULT, result)

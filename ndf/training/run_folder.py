@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +96,7 @@ def save_run(
     selection: dict[str, Any] | None,
     sampler: Sequence[Mapping[str, Any]],
     examples: str,
+    temperature: float = 1.0,
 ) -> None:
     """Write everything but the report and RESULT."""
     earlier = _saved_settings(folder)
@@ -111,9 +112,8 @@ def save_run(
     )
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     files.write(folder / MODEL, save(weights))  # They are cloned, since safetensors refuses tied weights.
-    files.write_json(
-        folder / PREPROCESSING, {"encoder": encoder_to_json(data.encoder), "classes": data.classes}
-    )
+    inputs = {"encoder": encoder_to_json(data.encoder), "classes": data.classes}
+    files.write_json(folder / PREPROCESSING, inputs | {"temperature": temperature})
     files.write(folder / METRICS, "".join(json.dumps(point) + "\n" for point in curve))
     files.write_json(folder / SELECTION, selection)
     files.write(folder / EXAMPLES, examples)
@@ -128,6 +128,7 @@ class FinishedRun:
     model: nn.Module
     encoder: Encoder
     classes: list[str]
+    temperature: float  # The logits are divided by this.
 
 
 def read_part(folder: Path, name: str) -> Any:
@@ -156,13 +157,16 @@ def load_run(folder: Path, learner: str | None = None) -> FinishedRun:
             load_file(folder / MODEL),
         )
         _require_plausible(inputs["encoder"], sum(tensor.numel() for tensor in weights.values()))
-        model = chosen.build(Task.of(encoder.blank(), encoder, len(classes)), seed=0)
+        if not 0 < (temperature := inputs.get("temperature", 1.0)) < math.inf:
+            raise ValueError(f"{PREPROCESSING} has the temperature {temperature}")
+        task = replace(Task.of(encoder.blank(), encoder, len(classes)), statistics=weights)
+        model = chosen.build(task, seed=0)
         load_weights(model, weights)
     except NdfError:
         raise
     except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise NdfError(f"the run folder {folder} is damaged: {first_line(error)}") from None
-    return FinishedRun((model if chosen.as_given else model.float()).eval(), encoder, classes)
+    return FinishedRun((model if chosen.as_given else model.float()).eval(), encoder, classes, temperature)
 
 
 def _require_plausible(encoder: Mapping[str, Any], stored: int) -> None:

@@ -30,6 +30,7 @@ class RunConfig:
     lr: float | None = None
     batch_size: int | None = None
     decay: bool = False
+    group_by_length: bool = True
     device: str = "auto"
     compile: bool = False
 
@@ -45,6 +46,7 @@ class Setup:
     task: Task
     device: torch.device
     compile: bool = False
+    grouped: bool = False  # Its batches hold texts of like length.
 
     def build_model(self, seed: int) -> nn.Module:
         model = self.learner.build(self.task, seed).to(self.device)
@@ -72,7 +74,7 @@ class Setup:
         """Return the learner's cheaper relative, set up for as many epochs over `size` examples."""
         learner = self.learner.small or self.learner
         recipe = replace(_fitted(learner, style, self.task, size), epochs=self.recipe.epochs)
-        return replace(self, learner=learner, style=style, recipe=recipe, compile=False)
+        return replace(self, learner=learner, style=style, recipe=recipe, compile=False, grouped=False)
 
     def proxy(self, size: int) -> Proxy:
         """Fit the learner's proxy to `size` examples. Its rate moves in proportion with the learner's."""
@@ -89,7 +91,8 @@ class Setup:
         )
 
     def describe(self) -> dict[str, Any]:
-        return {"learner": self.learner.name, "recipe": self.style, **asdict(self.recipe)}
+        grouping = {"group_by_length": self.grouped} if self.learner.grouped else {}
+        return {"learner": self.learner.name, "recipe": self.style, **asdict(self.recipe), **grouping}
 
 
 def _power_of_two(limit: float) -> int:
@@ -108,11 +111,11 @@ def _fitted(learner: Learner, style: str, task: Task, size: int) -> Recipe:
     return replace(recipe, flip=recipe.flip and task.sample.shape[-1] == 3)
 
 
-def default_learner(data: Data, device: torch.device) -> str:
+def default_learner(data: Data, device: torch.device, style: str = "tuned") -> str:
     if data.encoder.kind == "text":
-        return "lstm"
+        return "lstm" if data.name == "imdb" or style == "paper" else "ngrams"
     if data.encoder.kind == "table":
-        return "table"
+        return "table" if style == "paper" else "table-bins"
     if data.train.inputs.shape[-1] == 1:
         return "mlp"
     return "convnet" if device.type == "cpu" else "resnet18"
@@ -120,7 +123,7 @@ def default_learner(data: Data, device: torch.device) -> str:
 
 def make_setup(data: Data, run: RunConfig) -> Setup:
     device = find_device(run.device)
-    learner = find_learner(run.learner or default_learner(data, device), data.encoder.kind)
+    learner = find_learner(run.learner or default_learner(data, device, run.recipe), data.encoder.kind)
     if learner.reads != data.encoder.kind:
         raise NdfError(f"{learner.name} reads {learner.reads}s, but {data.name} holds {data.encoder.kind}s")
     if run.batch_size == 1:
@@ -130,10 +133,18 @@ def make_setup(data: Data, run: RunConfig) -> Setup:
             f"--batch-size {run.batch_size} is more than the {len(data.train):,} training examples"
         )
     task = Task.of(data.train.inputs, data.encoder, len(data.classes))
+    if learner.statistics:
+        task = replace(task, statistics=learner.statistics(data.train.inputs, task))
     recipe = _fitted(learner, run.recipe, task, len(data.train))
     if run.decay and recipe.warmup is None:
         recipe = replace(recipe, warmup=0.0, drops=())
     setup = Setup(
-        learner=learner, style=run.recipe, recipe=recipe, task=task, device=device, compile=run.compile
+        learner=learner,
+        style=run.recipe,
+        recipe=recipe,
+        task=task,
+        device=device,
+        compile=run.compile,
+        grouped=learner.grouped and run.group_by_length and run.recipe == "tuned",
     )
     return setup.changed(epochs=run.epochs, lr=run.lr, batch_size=run.batch_size)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ndf.data.dataset import Split
+from ndf.data.encoding.text import lengths_of
 from ndf.data.splits import stratified
 
 Network = Callable[..., Tensor]
@@ -39,6 +40,11 @@ class Source:
     def metric(self, network: Network) -> float | None:
         """Score the network on all the examples, if the source has a metric to use in place of accuracy."""
         return None
+
+    def lengths(self) -> Tensor:
+        """Count the tokens of each text."""
+        assert self.tensors is not None
+        return lengths_of(self.tensors)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -69,7 +69,7 @@ def apply_policy(
     screener = None if screen is None else model_name(screen, data)
 
     with joined(find_device(config.device), distributed) as ranks:
-        data, setup = prepare(data, config, progress)
+        data, setup = prepare(data, config, progress, ranks)
         test = data.load_test().to(setup.device)
         if ranks.count > 1 and setup.device.type != "cpu" and method.needs.one_gpu:
             raise NdfError(f"{method.name} runs on one GPU: its draws would differ from one to another")
@@ -104,7 +104,7 @@ def apply_policy(
                     method = method.after(
                         ranks.ask_first(partial(screen_data, data, screener, setup.device, progress))
                     )
-            run = Run(setup, data.train, method, seed, find_suspects=out is not None, ranks=ranks)
+            run = Run.calibrated(setup, data, method, seed, find_suspects=out is not None, ranks=ranks)
             if saved:
                 run.load_state_dict(saved, setup.device)
             progress.say(

@@ -50,6 +50,17 @@ class Tokeniser:
         return pa.LargeListArray.from_arrays(found.offsets.take(stretches.offsets), found.values)
 
 
+def lengths_of(tokens: Tensor) -> Tensor:
+    return (tokens != PAD).sum(1)
+
+
+def trimmed(tokens: Tensor) -> Tensor:
+    """Cut off the padding that every row has. An accelerator keeps it, since finding it would mean a wait."""
+    if not tokens.is_cpu or torch.compiler.is_compiling():
+        return tokens
+    return tokens[:, : int(lengths_of(tokens).max())]
+
+
 def _normalised(text: str) -> str:
     if text.isascii():
         return text
