@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -191,7 +191,7 @@ class Batches(PreparedLoader):
         self._span = span = range(start, min(start + len(self) - done, self.steps))
         self._requests.plan = self._driver, span
         with self._looping(), self._timed():
-            loader = iter(self._loader)
+            loader = self._read()
             for step in span:
                 if self._yielded - self.step > ahead:
                     raise NdfError(FORGOTTEN)
@@ -201,6 +201,12 @@ class Batches(PreparedLoader):
                 yield batch if self.device is None else to_device(batch, self.device)
         if self._yielded - self.step > ahead:
             raise NdfError(FORGOTTEN)
+
+    def _read(self) -> Iterator[Any]:
+        """With no workers and nothing to pin, a DataLoader would only add its own cost to each step."""
+        if self._loader.num_workers or self._loader.pin_memory:
+            return iter(self._loader)
+        return (self._plan.scorer.reader.read(rows) for _, rows in self._requests)
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
@@ -223,7 +229,7 @@ class Batches(PreparedLoader):
         weights = driver.batch(step).weights
         self._usual = is_usual(outputs, labels, self.batch_size)
         if self._usual and labels is not None and outputs.shape[1] <= MAX_KEPT_CLASSES:
-            driver.observe([outputs.detach().to(torch.float32, copy=True), labels.clone()])
+            driver.observe([outputs.detach().clone(), labels.clone()])
         else:
             outcome = read_report(outputs, labels, self.batch_size)
             self._unchecked.append(outcome.label)
@@ -232,7 +238,7 @@ class Batches(PreparedLoader):
                 require_valid(torch.cat(unchecked) if len(unchecked) > 1 else outcome.label)
             driver.observe(outcome)
         self._restored, self.outputs_device = False, outputs.device
-        return None if weights is None else weights.to(outputs.device, non_blocking=True)
+        return weights if weights is None or self._usual else weights.to(outputs.device, non_blocking=True)
 
     def loss(self, outputs: Tensor, labels: Tensor | None = None) -> Tensor:
         """Observe a batch, and return its mean cross-entropy (or given loss) under the policy's weights."""
@@ -274,6 +280,8 @@ class _Requests:
         driver, steps = self.plan
         for step in steps:
             # A policy's choices must not depend on the loop's precision.
-            with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext():
-                rows = driver.batch(step).indices.tolist()
+            if torch.is_autocast_enabled("cpu"):
+                with torch.autocast("cpu", enabled=False):
+                    driver.batch(step)
+            rows = driver.batch(step).indices.tolist()
             yield 0 if self.seed is None else seeds.derive(self.seed, "read", step, driver.ranks.rank), rows

@@ -88,7 +88,8 @@ def mean_loss(outputs: Tensor, labels: Tensor | None, weights: Tensor | None) ->
 
 def usual_loss(logits: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
     """This is `mean_loss` for a report that `is_usual`, in a tenth of the operations."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    if logits.itemsize < 4:
+        logits = logits.float()
     if weights is None:
         return torch.nn.functional.cross_entropy(logits, labels)
     return (torch.nn.functional.cross_entropy(logits, labels, reduction="none") * weights).mean()
@@ -106,8 +107,8 @@ def is_usual(outputs: Any, labels: Any, size: int) -> bool:
         return False
     if labels.dtype != torch.long or not labels.shape[0] == outputs.shape[0] == size:
         return False
-    numbers = labels.tolist()
-    return min(numbers) >= 0 and max(numbers) < outputs.shape[1] and outputs.detach().min().item() < 0
+    least, most = labels.aminmax()
+    return least.item() >= 0 and most.item() < outputs.shape[1] and outputs.detach().min().item() < 0
 
 
 def _two_or_more(logits: Tensor) -> Tensor:

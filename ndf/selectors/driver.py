@@ -74,9 +74,11 @@ class Driver(Stateful):
         full = len(self.pending) * self.context.batch_size > self.max_pending
         if full or self.window > 1 or self.table is None or self.selector.wants_outcomes(step):
             self.flush((step - self.lag) // self.block * self.block)
-        later = range(step + 1, min(step + self.window, self.context.steps))
-        batches = [self.selector.batch(each) for each in (step, *later)]
-        self.chosen += grouped(batches, self.context, step) if later else batches
+        if self.window == 1 or step + 1 >= self.context.steps:
+            self.chosen.append(self.selector.batch(step))
+        else:
+            steps = range(step, min(step + self.window, self.context.steps))
+            self.chosen += grouped([self.selector.batch(each) for each in steps], self.context, step)
 
     def use_weights(self) -> None:
         self.context.weighted = True
@@ -137,6 +139,6 @@ def _packed(reports: list[Any]) -> Iterator[Tensor]:
     for shape, run in groupby(reports, lambda each: isinstance(each, list) and each[0].shape):
         if shape:
             logits, labels = map(torch.cat, zip(*run, strict=True))
-            yield Outcome.of_logits(logits.T, labels).packed()
+            yield Outcome.of_logits(logits.T.float(), labels).packed()
         else:
             yield from run

@@ -158,14 +158,15 @@ class Stream(Stateful):
 
     def up_to(self, count: int) -> Tensor:
         """Return the next `count` indices, or fewer where the pass ends."""
-        if not len(self.rest):
+        if not self.rest.numel():
             self.shuffle()
-        taken, self.rest = self.rest[:count], self.rest[count:]
+        count = min(count, left := self.rest.numel())
+        taken, self.rest = self.rest.split_with_sizes((count, left - count))
         return taken
 
     def take(self, count: int) -> Tensor:
         taken = self.up_to(count)
-        while len(taken) < count:
+        while taken.numel() < count:
             taken = torch.cat([taken, self.up_to(count - len(taken))])
         return taken
 
@@ -198,10 +199,11 @@ class QueueSelector(Selector):
                     self.queued_weights = torch.ones_like(self.queue, dtype=torch.float32)
                 self.queued_weights = torch.cat([self.queued_weights, weights], -1)
             self.queue = torch.cat([self.queue, indices], -1)
-        indices, self.queue = self.queue[..., :size], self.queue[..., size:]
+        sizes = size, self.queue.shape[-1] - size
+        indices, self.queue = self.queue.split_with_sizes(sizes, -1)
         if self.queued_weights is None:
             return Batch(indices)
-        weights, self.queued_weights = self.queued_weights[..., :size], self.queued_weights[..., size:]
+        weights, self.queued_weights = self.queued_weights.split_with_sizes(sizes, -1)
         return Batch(indices, weights)
 
     def record(self, step: int, indices: Tensor, loss: Tensor, keep: Tensor) -> None:
