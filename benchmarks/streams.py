@@ -14,7 +14,7 @@ from benchmarks.common import Result, kept, load, record, recorded
 from benchmarks.markdown import command, paired_gap, points, table, titled
 
 WORKS = ("mnist", "fashion", "mnist-noisy")
-RATES, SEEDS, BATCH, HELD_OUT = (1e-3, 2e-3, 4e-3, 8e-3), 8, 64, 10_000
+RATES, SEEDS, BATCH, HELD_OUT = (3e-3, 6e-3, 1.2e-2), 5, 64, 10_000
 ARMS = {
     "plain streaming": ("uniform", True),
     "`general` on the stream": ("general", True),

@@ -60,6 +60,7 @@ def test_the_own_loop_examples_run():
     inputs, labels = names["dataset"].tensors
     assert (names["model"](inputs).argmax(1) == labels).float().mean() > 0.95
     assert names["policy"].about["learner"] == "Sequential" and names["batches"].steps == 168
+    assert [row["accuracy"] > 0.85 for row in names["result"]["rows"]] == [True, True]
 
 
 def test_the_trainer_example_runs_with_a_stand_in_for_its_download(monkeypatch):
