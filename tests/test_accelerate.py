@@ -8,7 +8,7 @@ from accelerate import Accelerator, skip_first_batches
 from accelerate.state import AcceleratorState, GradientState
 from helpers import random_policy, same_weights
 from lightning import Fabric
-from test_select import PLAIN, accuracy, new_model
+from test_select import FORMAT_1, PLAIN, accuracy, new_model
 
 import ndf
 
@@ -22,10 +22,10 @@ def fresh_accelerate():
     GradientState._reset_state()
 
 
-def with_accelerate(folder, resume, data=PLAIN, **options):
+def with_accelerate(folder, resume, data=PLAIN, policy=FORMAT_1, **options):
     """Train for three epochs. The checkpoint is from the ninth optimiser step."""
     accelerator, model, syncs = Accelerator(cpu=True, gradient_accumulation_steps=3), new_model(), []
-    batches = ndf.select(data, random_policy(), **{"batch_size": 10, "epochs": 3} | options)
+    batches = ndf.select(data, policy, **{"batch_size": 10, "epochs": 3} | options)
     model, optimizer, batches = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 0.3), batches)
     if resume:
         accelerator.load_state(folder)
@@ -42,10 +42,10 @@ def with_accelerate(folder, resume, data=PLAIN, **options):
     return accelerator.unwrap_model(model), syncs, batches
 
 
-def with_fabric(folder, resume, fabric):
+def with_fabric(folder, resume, fabric, policy=FORMAT_1):
     model = new_model()
     model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), 0.3))
-    batches = ndf.select(PLAIN, random_policy(), batch_size=10, steps=60)
+    batches = ndf.select(PLAIN, policy, batch_size=10, steps=60)
     loader, state = fabric.setup_dataloaders(batches), {"model": model, "batches": batches}
     if resume:
         fabric.load(folder / "fabric.pt", state)
@@ -60,8 +60,10 @@ def with_fabric(folder, resume, fabric):
     return model, batches
 
 
-def test_accelerate_accumulates_to_the_end_of_each_epoch_and_its_checkpoint_resumes_selection(tmp_path):
-    (whole, syncs, _), (resumed, later, _) = (with_accelerate(tmp_path, resume) for resume in (False, True))
+@pytest.mark.parametrize("policy", [FORMAT_1, random_policy()])
+def test_accelerate_accumulates_to_the_end_of_each_epoch_and_resumes_selection(policy, tmp_path):
+    runs = (with_accelerate(tmp_path, resume, policy=policy) for resume in (False, True))
+    (whole, syncs, _), (resumed, later, _) = runs
     assert syncs == [start + step for start in (0, 40, 80) for step in (*range(3, 40, 3), 40)]
     assert later == syncs[9:] and same_weights(resumed, whole) and accuracy(whole) > 0.8
 
@@ -72,8 +74,10 @@ def test_skipping_batches_by_hand_is_refused():
         next(iter(skip_first_batches(batches, 3)))
 
 
-def test_fabrics_checkpoint_resumes_selection(tmp_path):
-    whole, resumed = (with_fabric(tmp_path, resume, Fabric(accelerator="cpu"))[0] for resume in (False, True))
+@pytest.mark.parametrize("policy", [FORMAT_1, random_policy()])
+def test_fabrics_checkpoint_resumes_selection(policy, tmp_path):
+    fabric = Fabric(accelerator="cpu")
+    whole, resumed = (with_fabric(tmp_path, resume, fabric, policy)[0] for resume in (False, True))
     assert same_weights(resumed, whole) and accuracy(whole) > 0.8
 
 

@@ -7,6 +7,7 @@ import datasets
 import pytest
 import torch
 from helpers import favour_hard
+from test_select import FORMAT_1
 from torch.utils.data import TensorDataset
 
 import ndf
@@ -40,7 +41,7 @@ class Spy:
 
 def test_a_policy_of_either_format_is_judged_against_tuned_uniform_and_gets_a_report(tmp_path):
     spy, before = Spy(), torch.get_rng_state()
-    result = ndf.compare(ROWS, ["general", favour_hard()], tmp_path, train=spy, test=TEST, **USUAL)
+    result = ndf.compare(ROWS, [FORMAT_1, favour_hard()], tmp_path, train=spy, test=TEST, **USUAL)
     uniform, *policies = result["rows"]
     assert uniform["accuracy"] == 0.25 and uniform["lr"] == 0.2 and uniform["examples_trained"] == 800
     assert [row["verdict"] for row in policies] == ["more accurate"] * 2 and "log_loss" not in uniform

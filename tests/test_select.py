@@ -3,6 +3,7 @@ import random
 import weakref
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -26,6 +27,7 @@ from ndf.policy import features
 from ndf.policy.network import NetworkPolicy
 from ndf.search.algorithms.reinforce import initial_policy
 
+FORMAT_1 = Path(__file__).parent / "fixtures" / "v1" / "general.safetensors"  # The helpers make format 2.
 SIZE = 400
 LABELS = torch.arange(SIZE) % 4
 INPUTS = torch.eye(4)[LABELS] * 3 + torch.randn(SIZE, 4, generator=torch.Generator().manual_seed(0))
@@ -372,17 +374,18 @@ def test_mistakes_are_caught_before_training(change, message):
         ndf.select(**{"dataset": PLAIN, "policy": "uniform", "batch_size": 8, "steps": 5, **change})
 
 
-def test_lengths_group_the_batches_and_belong_to_the_state():
+@pytest.mark.parametrize("policy", [FORMAT_1, random_policy()])
+def test_lengths_group_the_batches_and_belong_to_the_state(policy):
     lengths = torch.arange(SIZE) % 50
-    seen = rows_under("general", lengths=lengths.numpy())
+    seen = rows_under(policy, lengths=lengths.numpy())
     assert lengths[seen].view(-1, 10).amax(1).float().mean() < 1.15 * lengths[seen].float().mean()
-    assert torch.equal(rows_under("general", lengths=[7] * SIZE), rows_under("general"))
+    assert torch.equal(rows_under(policy, lengths=[7] * SIZE), rows_under(policy))
     state = ndf.select(ROWS, batch_size=10, steps=9, lengths=lengths).state_dict()
     with pytest.raises(ndf.NdfError, match="grouping by length differs"):
         ndf.select(ROWS, batch_size=10, steps=9).load_state_dict(state)
 
 
-@pytest.mark.parametrize("policy", ["uniform", "general", favour_hard()])
+@pytest.mark.parametrize("policy", ["uniform", FORMAT_1, favour_hard()])
 def test_the_batches_show_their_rows_and_visits_and_looking_changes_nothing(policy):
     batches, counts, seen = ndf.select(ROWS, policy, batch_size=10, steps=200), torch.zeros(SIZE).long(), []
     assert batches.suspicion.isnan().all()
@@ -394,7 +397,7 @@ def test_the_batches_show_their_rows_and_visits_and_looking_changes_nothing(poli
     assert torch.equal(torch.cat(seen), rows_under(policy))
 
 
-@pytest.mark.parametrize("policy", ["uniform", "general"])
+@pytest.mark.parametrize("policy", ["uniform", FORMAT_1, random_policy()])
 def test_wrong_labels_are_the_most_suspect(policy):
     wrong, inputs = torch.arange(SIZE) % 11 == 0, torch.eye(4)[LABELS] * 3 + INPUTS
     batches = ndf.select(TensorDataset(inputs, (LABELS + wrong) % 4), policy, batch_size=10, steps=240)

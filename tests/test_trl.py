@@ -7,6 +7,7 @@ import torch
 import transformers
 import trl
 from helpers import drop_easy, random_policy, same_weights
+from test_select import FORMAT_1
 from test_trainer import Recording, assert_weighted, llama
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -82,7 +83,7 @@ def test_each_example_gets_its_own_loss_and_its_own_weight(layout, lora, tmp_pat
 @pytest.mark.parametrize(
     ("policy", "options"),
     [
-        ("general", {"gradient_checkpointing": True}),
+        (FORMAT_1, {"gradient_checkpointing": True}),
         (random_policy(), LAYOUTS["packed and padding-free"]),
         (drop_easy("fresh", True), LAYOUTS["padding-free"]),
         ("infobatch", {"label_smoothing_factor": 0.1, **LAYOUTS["padding-free"]}),
@@ -95,6 +96,6 @@ def test_it_trains_evaluates_and_resumes_to_identical_weights(policy, options, t
     whole.train()
     resumed.train(str(tmp_path / "checkpoint-7"))
     assert same_weights(resumed.model, whole.model) and (whole.batches.weights is None) == (
-        policy == "general"
+        policy is FORMAT_1
     )
     assert whole.evaluate(whole.train_dataset)["eval_loss"] < before

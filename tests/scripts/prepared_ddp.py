@@ -8,7 +8,9 @@ from lightning import Fabric
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from helpers import random_policy
 from test_accelerate import with_accelerate, with_fabric
+from test_select import FORMAT_1
 from test_streams import Numbers, Points, numbers_under
 
 folder = Path(sys.argv[1])
@@ -22,15 +24,15 @@ class Shard(Numbers):
 
 
 for name, stream in {"whole": Numbers(), "sharded": Shard()}.items():
-    found[name] = [numbers_under(policy, stream, steps=120) for policy in ("uniform", "general")]
+    found[name] = [numbers_under(policy, stream, steps=120) for policy in ("uniform", FORMAT_1)]
 
 fabric = Fabric(accelerator="cpu", strategy="ddp", devices=2)
 fabric.launch()
 streamed = {"data": Points(), "epochs": None, "steps": 60, "buffer": 200}
 runs = {
-    "accelerate": lambda resume: with_accelerate(folder / "indexed", resume),
+    "accelerate": lambda resume: with_accelerate(folder / "indexed", resume, policy=random_policy()),
     "accelerate with a stream": lambda resume: with_accelerate(folder / "streamed", resume, **streamed),
-    "fabric": lambda resume: with_fabric(folder, resume, fabric),
+    "fabric": lambda resume: with_fabric(folder, resume, fabric, random_policy()),
 }
 for name, run in runs.items():
     ends = [run(resume) for resume in (False, True)]
