@@ -65,7 +65,9 @@ def peers(work: str) -> dict[str, list[float]]:
 
 def ours(work: str) -> list[Result]:
     data = data_of(work)
-    runs = [ndf.apply_policy(data, seed=seed, device="cpu") for seed in range(SEEDS)]
+    first = ndf.apply_policy(data, device="cpu")
+    same = {"epochs": first["settings"]["epochs"], "device": "cpu"}  # The budget does not depend on the seed.
+    runs = [first, *(ndf.apply_policy(data, seed=seed, **same) for seed in range(1, SEEDS))]
     return [
         {"accuracy": run["test_accuracy"], **{name: run["settings"][name] for name in ("learner", "epochs")}}
         for run in runs

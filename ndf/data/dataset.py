@@ -14,6 +14,7 @@ from torch import Tensor
 from ndf.data.encoding.encoders import Encoder
 from ndf.data.reading.rows import Rows
 from ndf.data.splits import TEST_SHARE, held_out, stratified
+from ndf.data.stored_images import StoredImages
 
 FOLD_ROWS, MOST_FOLDS = 1500, 4
 
@@ -24,19 +25,35 @@ class Split:
 
     inputs: Tensor
     labels: Tensor  # These are int64, and −1 is a test label that training never had.
+    native: Tensor | StoredImages | None = (
+        None  # These are the inputs in a pretrained learner's own encoding.
+    )
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Tensor) -> "Split":
         rows = rows.to(self.labels.device)
-        return Split(self.inputs.index_select(0, rows), self.labels[rows])
+        return Split(self.inputs.index_select(0, rows), self.labels[rows], self._native_rows(rows))
+
+    def batch(self, rows: Tensor) -> Tensor:
+        """Return what the learner reads of these rows."""
+        native = self._native_rows(rows)
+        if isinstance(native, StoredImages):
+            return native.read().to(self.labels.device)
+        return self.inputs.index_select(0, rows) if native is None else native
+
+    def _native_rows(self, rows: Tensor) -> Tensor | StoredImages | None:
+        if isinstance(self.native, StoredImages):
+            return self.native.take(rows)
+        return None if self.native is None else self.native.index_select(0, rows)
 
     def where(self, marked: Tensor) -> "Split":
         return self.take(marked.nonzero()[:, 0])
 
     def to(self, device: torch.device) -> "Split":
-        return Split(self.inputs.to(device), self.labels.to(device))
+        native = self.native.to(device) if isinstance(self.native, Tensor) else self.native
+        return Split(self.inputs.to(device), self.labels.to(device), native)
 
     def cut(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
         return stratified(self.labels, count, seed)
@@ -51,8 +68,9 @@ class Split:
 
     def fingerprint(self) -> str:
         content = hashlib.sha256()
-        for tensor in (self.inputs, self.labels):
-            content.update(tensor.cpu().contiguous().numpy().data)
+        for tensor in (self.inputs, self.labels, self.native):
+            if isinstance(tensor, Tensor):
+                content.update(tensor.cpu().contiguous().numpy().data)
         return content.hexdigest()[:20]
 
 

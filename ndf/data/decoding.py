@@ -199,13 +199,18 @@ def _raw_inputs(rows: Rows, kind: str, names: Sequence[str], tokeniser: Tokenise
     if kind == "table":
         return replace(rows, columns=dict(zip(names, chosen, strict=True)))
     if kind == "image":
-        if chosen[0].dtype == object and len(gaps := np.flatnonzero(chosen[0] == None)):  # noqa: E711
-            raise NdfError(f"{rows.at(gaps[0])} has no {names[0]!r}")
-        return chosen[0]
+        return image_column(rows, names[0])
     texts = pc.binary_join_element_wise(*map(cells.strings, chosen), pc.cast(" ", "large_string"))
     if len(empty := np.flatnonzero(~cells.matches(texts, r"\S"))):
         say(f"Kept {counted(len(empty), 'example')} with no text, the first at {rows.at(empty[0])}.")
     return tokeniser(texts)
+
+
+def image_column(rows: Rows, name: str) -> Column:
+    column = rows.columns[name]
+    if column.dtype == object and (gaps := [row for row, image in enumerate(column) if image is None]):
+        raise NdfError(f"{rows.at(gaps[0])} has no {name!r}")
+    return column
 
 
 def _fit(kind: str, raw: Any, options: Layout, say: Say) -> Encoder:

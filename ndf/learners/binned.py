@@ -5,6 +5,8 @@ bins make the cuts, a learned scale for each column does the ignoring (Holzmüll
 that recurs, such as a tax bracket, also votes as a category would.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +25,9 @@ SPEED = 3.0  # The scales and the votes learn this many times as fast as the oth
 def bins(inputs: Tensor, _: Task) -> dict[str, Tensor]:
     """Cut each column of over two values at its quantiles, and list the numbers that recur."""
     sample = inputs[:: len(inputs) // SAMPLE + 1]
-    distinct = [(place, *column.unique(return_counts=True)) for place, column in enumerate(sample.T)]
+    distinct: list[Any] = [
+        (place, *column.unique(return_counts=True)) for place, column in enumerate(sample.T)
+    ]
     numeric = sorted((each for each in distinct if len(each[1]) > 2), key=lambda each: len(each[1]))
     count = min(MOST_BINS, ALL_BINS // max(1, len(numeric)), len(sample) // ROWS_PER_BIN)
     cuts, repeats = [sample.new_empty(3, 0)], [sample.new_empty(2, 0)]

@@ -16,6 +16,7 @@ from ndf.errors import NdfError, first_line
 from ndf.evaluating import evaluating
 from ndf.learners import LEARNERS
 from ndf.learners.learner import Learner, Pixels, Task
+from ndf.learners.pretrained import is_pretrained
 
 TORCHVISION = "torchvision:"
 # A user's network borrows these learners' defaults.
@@ -85,7 +86,7 @@ def _from_torchvision(name: str, classes: int) -> nn.Module:
 
 
 def runs_users_code(name: str) -> bool:
-    return ":" in name and not name.startswith(TORCHVISION)
+    return ":" in name and not name.startswith(TORCHVISION) and not is_pretrained(name)
 
 
 def find_learner(name: str, kind: str) -> Learner:
@@ -99,8 +100,8 @@ def find_learner(name: str, kind: str) -> Learner:
         model, kind = name.removeprefix(TORCHVISION).lower(), "image"
         if model not in models.list_models(models):
             raise NdfError(
-                f"unknown learner {name!r}; choose from {', '.join(LEARNERS)}, a torchvision model such as "
-                "mobilenet_v3_small, or package.module:function"
+                f"unknown learner {name!r}; choose from {', '.join(LEARNERS)}, hf:ID, timm:NAME, "
+                "a torchvision model such as mobilenet_v3_small, or package.module:function"
             )
         name, make = TORCHVISION + model, partial(_from_torchvision, model)
     relative = LEARNERS[RELATIVES[kind]]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ndf import seeds
 from ndf.data.encoding.encoders import Encoder
 from ndf.data.encoding.text import FIRST_WORD, TextEncoder
+from ndf.data.native import NativeEncoder
 
 SAMPLE = 1000
 NEVER = 1 << 30  # As `bfloat16_from`, this suits layers so narrow that bfloat16 gains nothing.
@@ -41,8 +42,9 @@ class Recipe:
         rising = max(1, round(self.warmup * steps))
         return self.lr * min((step + 1) / rising, (steps - step) / (steps - rising + 1))
 
-    def make_optimizer(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
-        trained = [parameter for parameter in parameters if parameter.requires_grad]
+    def make_optimizer(self, parameters: Iterable[Any]) -> torch.optim.Optimizer:
+        """Take parameters, or groups of them."""
+        trained = [each for each in parameters if isinstance(each, dict) or each.requires_grad]
         if self.optimizer == "adamw":
             return torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay, fused=True)
         if self.optimizer == "adadelta":
@@ -103,6 +105,7 @@ class Learner:
     tuned: Recipe
     paper: Recipe
     budgets: tuple[int, ...] = ()  # If there are any, the default is the one that does best on held-out rows.
+    fewest_steps: int | None = None  # This replaces the usual floor under the default budget.
     grouped: bool = False  # Padding costs it time, so it trains on batches of like length.
     small: "Learner | None" = None  # This cheaper relative serves as a reference model.
     bfloat16_from: int = 1  # On a CPU, bfloat16 is faster from this batch size on.
@@ -111,6 +114,11 @@ class Learner:
     as_given: bool = False
     # This replaces the recipe's.
     optimizer: Callable[[Iterable[Tensor]], torch.optim.Optimizer] | None = None
+    # These are for a pretrained model: each part's multiple of the rate, its own encoding of the inputs,
+    # and what a run's settings say about it.
+    speeds: Callable[[nn.Module], list[tuple[float, list[nn.Parameter]]]] | None = None
+    native: NativeEncoder | None = None
+    about: Mapping[str, Any] = field(default_factory=dict)
     # These are for stage one. Without a proxy, episodes train the learner itself.
     proxy: Proxy | None = None
     subset: int = 20_000
@@ -119,8 +127,13 @@ class Learner:
 
     @property
     def foreign(self) -> bool:
-        """Tell whether it comes from torchvision or from a user's module."""
+        """Tell whether it comes from another library or from a user's module."""
         return ":" in self.name
+
+    @property
+    def scored_at_once(self) -> int | None:
+        """A pretrained model's inputs may be large, so it scores no more at a time than it trains on."""
+        return self.tuned.batch_size if self.native else None
 
     def build(self, task: Task, seed: int) -> nn.Module:
         with seeds.borrowed(seeds.derive(seed, "weights")):

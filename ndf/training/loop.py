@@ -24,7 +24,7 @@ from ndf.stateful import Stateful
 from ndf.training.probe import LearnerProbe
 from ndf.training.scoring import accuracy_of
 from ndf.training.setup import Setup
-from ndf.training.sources import Source, as_source
+from ndf.training.sources import Source, TensorSource, as_source
 
 STEPS_BETWEEN_CHECKS = 64  # A check reads the loss back from the device, so that a step never has to.
 DIVERGED_LOSS = 100  # A loss this many times that of guessing ends the run.
@@ -51,17 +51,17 @@ class Training(Stateful):
     ) -> None:
         """`epoch` is the number of examples that the budget counts as one. `context` goes to the selector."""
         self.setup, self.seed, self.ranks = setup, seed, ranks
-        self.data = data = as_source(train).to(setup.device)
+        self.data = data = self._source(train)
         self.epoch = epoch or len(train)
         self.steps = steps or setup.recipe.steps(self.epoch)
         self.model = setup.build_model(seed)
         self.network = self._wrapped()
-        self.optimizer = setup.make_optimizer(self.model.parameters())
+        self.optimizer = setup.make_optimizer(self.model)
         self.scales = [group["lr"] / setup.recipe.lr for group in self.optimizer.param_groups]
         self.random = seeds.generator(seed, "augment", setup.device)
         self.step, self.loss_sum = 0, 0.0
 
-        start, held_out = clock(setup.device), None if dev is None else as_source(dev).to(setup.device)
+        start, held_out = clock(setup.device), None if dev is None else self._source(dev)
         reference = partial(_reference_losses, setup, data, seed)
         self.probe = LearnerProbe(setup, self.model, data, held_out, seed, ranks, reference)
         known = Context(
@@ -72,11 +72,20 @@ class Training(Stateful):
             steps=self.steps,
             seed=seed,
             probe=self.probe,
-            lengths=data.lengths() if setup.grouped else None,
+            lengths=data.lengths(torch.arange(len(data), device=data.labels.device))
+            if setup.grouped
+            else None,
             **context,
         )
         self.driver = Driver(method, replace(method.needs, doubts=find_suspects), known, ranks=ranks)
         self.seconds = clock(setup.device) - start
+
+    def _source(self, examples: Split | Source) -> Source:
+        source = as_source(examples)
+        # A pretrained learner's cheaper relative reads the plain encoding.
+        if isinstance(source, TensorSource) and not self.setup.learner.native:
+            source = TensorSource(replace(source.data, native=None))
+        return source.to(self.setup.device)
 
     def _wrapped(self) -> Callable[..., Tensor]:
         network: Any = self.model
@@ -158,7 +167,7 @@ class Training(Stateful):
         return moved(images, self.ranks.share(moves.transpose(0, 1)).transpose(0, 1))
 
     def logits(self, examples: Split | Source) -> Tensor:
-        logits = self.probe.outputs(as_source(examples).to(self.setup.device))
+        logits = self.probe.outputs(self._source(examples))
         if not logits.isfinite().all():
             raise self._diverged("the outputs were not finite")
         return logits.to(examples.labels.device)
@@ -188,6 +197,6 @@ def _reference_losses(setup: Setup, data: Source, seed: int) -> Tensor:
         reference = Training(small, data.take(seen), UNIFORM, seed=seeds.derive(seed, "reference"))
         reference.run_to(reference.steps)
         losses[unseen] = cross_entropy(
-            reference.probe.outputs(data, unseen), data.labels[unseen], reduction="none"
+            reference.logits(data.take(unseen)), data.labels[unseen], reduction="none"
         )
     return losses

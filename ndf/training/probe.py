@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ndf.data.encoding.text import PAD, lengths_of
+from ndf.data.encoding.text import PAD
 from ndf.evaluating import evaluating
 from ndf.learners.bank import feature_bank
 from ndf.policy.outcome import Outcome
@@ -38,10 +38,11 @@ class LearnerProbe(Probe, Stateful):
         """Return the logits or losses of these rows, or of all. The ranks share the work."""
         rows = torch.arange(len(source), device=source.labels.device) if rows is None else rows
         own, order = self.ranks.share(rows), None
-        if self.setup.grouped and source.tensors is not None:
-            own = own[order := lengths_of(source.tensors[own]).argsort(stable=True)]
+        if self.setup.learner.grouped:
+            own = own[order := source.lengths(own).argsort(stable=True)]
+        parts = chunks(own, self.setup.learner.scored_at_once)
         with evaluating(self.model), self.setup.autocast():
-            found = torch.cat([source.forward(self.model, part)[0] for part in chunks(own)]).float()
+            found = torch.cat([source.forward(self.model, part)[0] for part in parts]).float()
         found = found if order is None else found[order.argsort()]
         return self.ranks.gather(found, len(rows)).to(source.labels.device)
 

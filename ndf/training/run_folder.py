@@ -4,10 +4,13 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
@@ -17,7 +20,8 @@ from ndf.data.dataset import Data
 from ndf.data.encoding.encoders import Encoder, encoder_from_json, encoder_to_json
 from ndf.errors import NdfError, first_line
 from ndf.learners.custom import find_learner, runs_users_code
-from ndf.learners.learner import Task
+from ndf.learners.learner import Learner, Task
+from ndf.learners.pretrained import FineTuned, Request, is_pretrained, pretrained_learner
 from ndf.policy.file import save_policy
 from ndf.policy.policy import Policy
 from ndf.report.pages import REPORT
@@ -31,6 +35,7 @@ SELECTION, SAMPLER, EXAMPLES = "selection.json", "sampler.json", "examples.csv"
 RESULT = "result.json"  # This is written last, so a folder that has it is whole.
 CHECKPOINT = "checkpoint.ndf"  # This exists only while the run is unfinished.
 TENSORBOARD = "tensorboard"
+LIBRARY_MODEL = "model"  # A pretrained learner is saved in this folder, in place of MODEL.
 ALWAYS = (SETTINGS, MODEL, PREPROCESSING, METRICS, SELECTION, EXAMPLES, REPORT, RESULT)
 
 
@@ -52,6 +57,15 @@ def require_ours(folder: Path, settings: Mapping[str, Any], method: Method) -> N
         foreign.append(POLICY)
     if method.needs.log and not _is_sampler_log(folder / SAMPLER):
         foreign.append(SAMPLER)
+    if is_pretrained(settings["learner"]):
+        place = folder / LIBRARY_MODEL
+        present = [path.name for path in place.iterdir()] if place.is_dir() else []
+        ours = (*_library_files(earlier), *(name for name in present if name.endswith(files.PARTIAL)))
+        foreign += [f"{LIBRARY_MODEL}/{name}" for name in present if name not in ours]
+        foreign += [LIBRARY_MODEL] * (not place.is_dir())
+        files.refuse_inputs([place], [Path(settings["learner"].partition(":")[2]).expanduser()])
+    elif _library_files(earlier) and not (folder / CHECKPOINT).exists():
+        foreign.append(MODEL)
     for name in foreign:
         if (folder / name).exists():
             raise NdfError(f"ndf did not write {folder / name}; move it, or choose another --out")
@@ -72,6 +86,11 @@ def _saved_settings(folder: Path) -> Mapping[str, Any]:
         return settings if {"ndf", "format_version"} <= settings.keys() else {}
     except (OSError, ValueError, AttributeError):
         return {}
+
+
+def _library_files(settings: Mapping[str, Any]) -> list[str]:
+    """Name what a run wrote in LIBRARY_MODEL. A name can never reach outside that folder."""
+    return [Path(str(name)).name for name in settings.get("model_files", ())]
 
 
 def _is_sampler_log(path: Path) -> bool:
@@ -105,13 +124,22 @@ def save_run(
         (folder / POLICY).unlink()
     if _is_sampler_log(folder / SAMPLER):
         (folder / SAMPLER).unlink(missing_ok=True)
-    # First, since it marks the files that follow as ndf's.
     head = {"format_version": FORMAT_VERSION, "ndf": __version__}
-    files.write_json(
-        folder / SETTINGS, head | settings | {"examples_fingerprint": _fingerprint(examples.encode())}
-    )
-    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-    files.write(folder / MODEL, save(weights))  # They are cloned, since safetensors refuses tied weights.
+    settings = head | settings | {"examples_fingerprint": _fingerprint(examples.encode())}
+    # The settings are first, since they mark the files that follow as ndf's.
+    if isinstance(model, FineTuned):
+        with TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            model.save(Path(scratch))
+            _remove_model(folder, earlier, in_library_format=True)
+            written = sorted(path for path in Path(scratch).iterdir() if path.is_file())
+            files.write_json(folder / SETTINGS, settings | {"model_files": [path.name for path in written]})
+            for path in written:
+                files.write(folder / LIBRARY_MODEL / path.name, path.read_bytes())
+    else:
+        _remove_model(folder, earlier, in_library_format=False)
+        files.write_json(folder / SETTINGS, settings)
+        weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+        files.write(folder / MODEL, save(weights))  # They are cloned, since safetensors refuses tied weights.
     inputs = {"encoder": encoder_to_json(data.encoder), "classes": data.classes}
     files.write_json(folder / PREPROCESSING, inputs | {"temperature": temperature})
     files.write(folder / METRICS, "".join(json.dumps(point) + "\n" for point in curve))
@@ -123,8 +151,20 @@ def save_run(
         save_policy(policy, folder / POLICY)
 
 
+def _remove_model(folder: Path, earlier: Mapping[str, Any], in_library_format: bool) -> None:
+    """Remove the earlier run's model, where the new one would not replace it file for file."""
+    for name in (names := _library_files(earlier)):
+        (folder / LIBRARY_MODEL / name).unlink(missing_ok=True)
+    if names:
+        with suppress(OSError):  # The user may have added to it.
+            (folder / LIBRARY_MODEL).rmdir()
+    elif earlier and in_library_format:
+        (folder / MODEL).unlink(missing_ok=True)
+
+
 @dataclass(frozen=True)
 class FinishedRun:
+    learner: Learner
     model: nn.Module
     encoder: Encoder
     classes: list[str]
@@ -152,13 +192,15 @@ def load_run(folder: Path, learner: str | None = None) -> FinishedRun:
                 "name it with --learner if you trust that code"
             )
         encoder, classes = encoder_from_json(inputs["encoder"]), inputs["classes"]
-        chosen, weights = (
-            find_learner(learner or settings["learner"], encoder.kind),
-            load_file(folder / MODEL),
-        )
-        _require_plausible(inputs["encoder"], sum(tensor.numel() for tensor in weights.values()))
         if not 0 < (temperature := inputs.get("temperature", 1.0)) < math.inf:
             raise ValueError(f"{PREPROCESSING} has the temperature {temperature}")
+        if is_pretrained(settings["learner"]):
+            return FinishedRun(
+                *_library_model(folder, settings, encoder, classes), encoder, classes, temperature
+            )
+        chosen = find_learner(learner or settings["learner"], encoder.kind)
+        weights = load_file(folder / MODEL)
+        _require_plausible(inputs["encoder"], sum(tensor.numel() for tensor in weights.values()))
         task = replace(Task.of(encoder.blank(), encoder, len(classes)), statistics=weights)
         model = chosen.build(task, seed=0)
         load_weights(model, weights)
@@ -166,7 +208,20 @@ def load_run(folder: Path, learner: str | None = None) -> FinishedRun:
         raise
     except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise NdfError(f"the run folder {folder} is damaged: {first_line(error)}") from None
-    return FinishedRun((model if chosen.as_given else model.float()).eval(), encoder, classes, temperature)
+    model = model if chosen.as_given else model.float()
+    return FinishedRun(chosen, model.eval(), encoder, classes, temperature)
+
+
+def _library_model(
+    folder: Path, settings: Mapping[str, Any], encoder: Encoder, classes: Sequence[str]
+) -> tuple[Learner, nn.Module]:
+    """Only the folder's own copy is read, so nothing is downloaded."""
+    if not (folder / LIBRARY_MODEL).is_dir():
+        raise ValueError(f"it has no {LIBRARY_MODEL} folder")
+    name = f"{settings['learner'].partition(':')[0]}:{(folder / LIBRARY_MODEL).absolute()}"
+    sizes = {key: settings.get(key) for key in ("image_size", "max_length")}
+    chosen = pretrained_learner(Request(name=name, classes=classes, finished=True, **sizes), encoder)
+    return chosen, chosen.build(Task(torch.empty(0), len(classes), 0), seed=0).eval()
 
 
 def _require_plausible(encoder: Mapping[str, Any], stored: int) -> None:

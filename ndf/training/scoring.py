@@ -8,13 +8,13 @@ from ndf.evaluating import evaluating
 CPU_CHUNK, ACCELERATOR_CHUNK = 256, 2048  # The smaller one stays in a CPU's cache.
 
 
-def chunks(rows: Tensor) -> tuple[Tensor, ...]:
-    return rows.split(CPU_CHUNK if rows.is_cpu else ACCELERATOR_CHUNK)
+def chunks(rows: Tensor, size: int | None = None) -> tuple[Tensor, ...]:
+    return rows.split(size or (CPU_CHUNK if rows.is_cpu else ACCELERATOR_CHUNK))
 
 
-def logits_of(model: nn.Module, inputs: Tensor) -> Tensor:
+def logits_of(model: nn.Module, inputs: Tensor, at_once: int | None = None) -> Tensor:
     with evaluating(model):
-        return torch.cat([model(part) for part in chunks(inputs)]).float()
+        return torch.cat([model(part) for part in chunks(inputs, at_once)]).float()
 
 
 def by_class(predictions: Tensor, labels: Tensor) -> dict[int, tuple[int, int]]:

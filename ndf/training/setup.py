@@ -1,7 +1,6 @@
 """A learner, its recipe and its device, fitted to a data set and to the user's options."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,7 @@ from ndf.devices import bfloat16_pays, find_device
 from ndf.errors import NdfError, choose, require_positive
 from ndf.learners.custom import find_learner
 from ndf.learners.learner import Learner, Proxy, Recipe, Task
+from ndf.learners.pretrained import Request, is_pretrained, pretrained_learner
 
 MIN_BATCHES = 32  # A pass over small data is cut into at least this many batches.
 MIN_STEPS = 400  # The default budget is at least this long.
@@ -29,6 +29,8 @@ class RunConfig:
     epochs: float | None = None
     lr: float | None = None
     batch_size: int | None = None
+    image_size: int | None = None
+    max_length: int | None = None
     decay: bool = False
     group_by_length: bool = True
     device: str = "auto"
@@ -36,6 +38,7 @@ class RunConfig:
 
     def __post_init__(self) -> None:
         require_positive(epochs=self.epochs, lr=self.lr, batch_size=self.batch_size)
+        require_positive(image_size=self.image_size, max_length=self.max_length)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +58,11 @@ class Setup:
         layout = torch.channels_last if self.task.sample.ndim == 4 else torch.preserve_format
         return model.to(torch.float32, memory_format=layout)  # type: ignore[call-overload]
 
-    def make_optimizer(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
-        return (self.learner.optimizer or self.recipe.make_optimizer)(parameters)
+    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        if speeds := self.learner.speeds:
+            groups = [{"params": part, "lr": speed * self.recipe.lr} for speed, part in speeds(model) if part]
+            return self.recipe.make_optimizer(groups)
+        return (self.learner.optimizer or self.recipe.make_optimizer)(model.parameters())
 
     @cached_property
     def bfloat16(self) -> bool:
@@ -92,7 +98,8 @@ class Setup:
 
     def describe(self) -> dict[str, Any]:
         grouping = {"group_by_length": self.grouped} if self.learner.grouped else {}
-        return {"learner": self.learner.name, "recipe": self.style, **asdict(self.recipe), **grouping}
+        named = {"learner": self.learner.name, **self.learner.about, "recipe": self.style}
+        return named | asdict(self.recipe) | grouping
 
 
 def _power_of_two(limit: float) -> int:
@@ -103,9 +110,10 @@ def _fitted(learner: Learner, style: str, task: Task, size: int) -> Recipe:
     recipe = choose({"tuned": learner.tuned, "paper": learner.paper}, style, "recipe")
     if style == "tuned":
         batch = min(recipe.batch_size, max(8, _power_of_two(size / MIN_BATCHES)))
-        epochs = max(recipe.epochs, math.ceil(MIN_STEPS * batch / size))
+        epochs = max(recipe.epochs, math.ceil((learner.fewest_steps or MIN_STEPS) * batch / size))
         recipe = replace(recipe, batch_size=batch, epochs=epochs)
-    if learner.foreign:  # It may have no pooling, and then a shift that is large for the image does harm.
+    # It may have no pooling, and then a shift that is large for the image does harm.
+    if learner.foreign and not learner.native:
         recipe = replace(recipe, shift=min(recipe.shift, task.sample.shape[1] // 16))
     # Grey images are mostly writing, which a mirror would change.
     return replace(recipe, flip=recipe.flip and task.sample.shape[-1] == 3)
@@ -121,9 +129,22 @@ def default_learner(data: Data, device: torch.device, style: str = "tuned") -> s
     return "convnet" if device.type == "cpu" else "resnet18"
 
 
+def _learner(name: str, data: Data, run: RunConfig) -> Learner:
+    for flag, value, kind in (
+        ("image-size", run.image_size, "image"),
+        ("max-length", run.max_length, "text"),
+    ):
+        if value and not (is_pretrained(name) and data.encoder.kind == kind):
+            raise NdfError(f"--{flag} goes with {kind}s and a pretrained learner, such as --learner hf:ID")
+    if not is_pretrained(name):
+        return find_learner(name, data.encoder.kind)
+    request = Request(name=name, classes=data.classes, image_size=run.image_size, max_length=run.max_length)
+    return pretrained_learner(request, data.encoder)
+
+
 def make_setup(data: Data, run: RunConfig) -> Setup:
     device = find_device(run.device)
-    learner = find_learner(run.learner or default_learner(data, device, run.recipe), data.encoder.kind)
+    learner = _learner(run.learner or default_learner(data, device, run.recipe), data, run)
     if learner.reads != data.encoder.kind:
         raise NdfError(f"{learner.name} reads {learner.reads}s, but {data.name} holds {data.encoder.kind}s")
     if run.batch_size == 1:

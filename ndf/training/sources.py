@@ -41,10 +41,9 @@ class Source:
         """Score the network on all the examples, if the source has a metric to use in place of accuracy."""
         return None
 
-    def lengths(self) -> Tensor:
-        """Count the tokens of each text."""
-        assert self.tensors is not None
-        return lengths_of(self.tensors)
+    def lengths(self, rows: Tensor) -> Tensor:
+        """Count the tokens of these texts."""
+        raise NotImplementedError
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -78,8 +77,11 @@ class TensorSource(Source):
     def forward(
         self, network: Network, rows: Tensor, augment: Augment | None = None
     ) -> tuple[Tensor, Tensor]:
-        inputs = self.data.inputs.index_select(0, rows)
+        inputs = self.data.batch(rows)
         return network(augment(inputs) if augment else inputs), self.data.labels.index_select(0, rows)
+
+    def lengths(self, rows: Tensor) -> Tensor:
+        return torch.cat([lengths_of(self.data.batch(part)) for part in rows.split(1 << 14)])
 
 
 def as_source(examples: Split | Source) -> Source:

@@ -16,6 +16,7 @@ from ndf.cli import data_options, options
 @click.option(
     "--learner", metavar="MODULE:FUNCTION", help="The function that made the network, if it was your own."
 )
+@click.option("--probabilities", is_flag=True, help="Also give the probability of every class.")
 @data_options.reading
 @options.overwrite
 @options.device
@@ -35,7 +36,7 @@ def predict(as_json: bool, run: str, data: str, out: Path | None, overwrite: boo
         files.refuse_inputs([out], input_paths(data))
         files.refuse_existing(out, overwrite, lambda path: path.read_bytes().startswith(PREDICTIONS_HEADER))
     result = ndf.predict(run, data, **settings)
-    table = files.csv_text(result["predictions"])
+    table = files.csv_text(list(map(_flat, result["predictions"])))
     if out:
         files.write(out, table)
     for note in result["notes"]:
@@ -43,3 +44,9 @@ def predict(as_json: bool, run: str, data: str, out: Path | None, overwrite: boo
     if result["accuracy"] is not None:
         click.echo(f"Accuracy {result['accuracy']:.2%} on {len(result['predictions']):,} inputs.", err=True)
     show(as_json, result, f"Wrote {out}" if out else table.removesuffix("\n"))
+
+
+def _flat(prediction: dict[str, Any]) -> dict[str, Any]:
+    row = dict(prediction)
+    chances = row.pop("probabilities", {})
+    return row | {f"p({name})": chance for name, chance in chances.items()}

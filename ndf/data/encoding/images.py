@@ -26,7 +26,7 @@ USUAL_MAXIMA = (1, 255, 4095, 65535)
 NO_DATA = (-9999, -32768)
 FAR = 20  # An outlier lies this many times the spread of the other levels beyond them.
 
-RawImage = bytes | Path | np.ndarray
+RawImage = Any  # It is a path, encoded bytes or a buffer of them, an array, or a Pillow image.
 
 
 @contextmanager
@@ -36,10 +36,13 @@ def _opened(raw: RawImage, row: int) -> Iterator[Image.Image]:
         yield Image.fromarray(raw)
         return
     try:
-        with Image.open(io.BytesIO(raw) if isinstance(raw, bytes) else raw) as image:
+        if isinstance(raw, Image.Image):
+            yield raw.copy()
+            return
+        with Image.open(raw if isinstance(raw, Path) else io.BytesIO(raw)) as image:
             yield image
     except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
-        name = f"the image in row {row}" if isinstance(raw, bytes) else raw
+        name = raw if isinstance(raw, Path) else f"the image in row {row}"
         cause = "it is not an image" if isinstance(error, UnidentifiedImageError) else first_line(error)
         raise NdfError(f"cannot read {name}: {cause}") from None
 
@@ -86,6 +89,7 @@ class ImageEncoder:
     # For each of DEEP_MODES, these values become black and white. None keeps the top 8 of 16 bits.
     ranges: Mapping[str, Sequence[float]] | None = field(default_factory=dict)
     layout: Layout | None = field(default=None, compare=False)
+    shrunk_from: int = field(default=0, compare=False)  # This was the longer side, if it was too long.
 
     @classmethod
     def fit(cls, raw: Sequence[RawImage], say: Say = silent) -> "ImageEncoder":
@@ -104,6 +108,7 @@ class ImageEncoder:
         size = max(1, round(height * shrink)), max(1, round(width * shrink))
         if shrink < 1:
             say(f"Shrank the images from {width:.0f}×{height:.0f} pixels to {size[1]}×{size[0]}.")
+            say("A pretrained learner, such as --learner timm:resnet18, reads them at its own size instead.")
 
         modes = {row: mode for row, (_, mode) in sample.items()}
         if isinstance(raw[0], Path) and all(Image.getmodebase(mode) == "L" for mode in modes.values()):
@@ -116,7 +121,7 @@ class ImageEncoder:
         for low, high in ranges.values():
             say(f"Scaled pixel values from {low:g} (black) to {high:g} (white).")
         grey = all(Image.getmodebase(mode) == "L" for mode in modes.values())
-        return cls(*size, 1 if grey else 3, ranges)
+        return cls(*size, 1 if grey else 3, ranges, shrunk_from=round(max(width, height)) * (shrink < 1))
 
     def check_scale(self, raw: Sequence[RawImage], where: str, say: Say) -> None:
         """Note new images whose pixels are on another scale than training's were."""
@@ -142,7 +147,7 @@ class ImageEncoder:
     def encode(self, raw: Sequence[RawImage], rows: Sequence[int] | None = None) -> Tensor:
         """Decode and resize the images. Error messages number them by `rows`."""
         if _is_deep_stack(raw):
-            raw = self._eight_bit_stack(np.asarray(raw))
+            raw = self.eight_bit_stack(np.asarray(raw))
         pixels = np.empty((len(raw), self.height, self.width, self.channels), np.uint8)
         if isinstance(raw, np.ndarray) and (*raw.shape, 1)[:4] == pixels.shape:
             pixels[:] = raw.reshape(pixels.shape)
@@ -154,11 +159,13 @@ class ImageEncoder:
                     pixels[place] = np.asarray(self._converted(image)).reshape(pixels.shape[1:])
 
         # Pillow releases the GIL while it decodes, but threads pay off only for larger images.
-        with ThreadPoolExecutor(torch.get_num_threads() if max(pixels.shape[1:3]) == MAX_SIDE else 1) as pool:
+        with ThreadPoolExecutor(torch.get_num_threads() if max(pixels.shape[1:3]) >= MAX_SIDE else 1) as pool:
             list(pool.map(fill, range(0, len(raw), CHUNK)))
         return torch.from_numpy(pixels)
 
-    def _eight_bit_stack(self, stack: np.ndarray) -> Any:
+    def eight_bit_stack(self, stack: np.ndarray) -> Any:
+        if stack.dtype == np.uint8:
+            return stack
         if self.ranges and (ends := self.ranges.get("F") or self.ranges.get("I")):
             return _scaled(stack, *ends)
         if not _is_ordinary(stack):

@@ -15,7 +15,7 @@ from ndf.data.reading.rows import Rows, counted, listed
 from ndf.errors import NdfError
 
 NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")  # Pillow cannot decode these.
-PREDICTIONS_HEADER = b"input,label,probability\n"
+PREDICTIONS_HEADER = (b"input,label,probability\n", b"input,label,probability,p(")
 FINISHED_OUTPUTS = ({"settings.json", "preprocessing.json"}, {"results.json", "results.csv", "runs"})
 UNFINISHED_OUTPUT = re.compile(r"\.ndf\.lock|checkpoint\.\w+|[0-9a-f]{20}\.json")
 
@@ -34,7 +34,7 @@ def _holds_predictions(path: Path) -> bool:
     if not path.is_file():
         return False
     with suppress(OSError), path.open("rb") as file:
-        return file.read(len(PREDICTIONS_HEADER)) == PREDICTIONS_HEADER
+        return file.read(max(map(len, PREDICTIONS_HEADER))).startswith(PREDICTIONS_HEADER)
     return False
 
 

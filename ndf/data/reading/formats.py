@@ -6,7 +6,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 from ndf.data.reading import cells
 from ndf.data.reading.delimited import read_delimited, read_text
 from ndf.data.reading.folders import is_image
+from ndf.data.reading.mapped import BATCH, has_images, is_image_type, mapped
 from ndf.data.reading.memory import COPIES, TEXT_COPIES, require_room
 from ndf.data.reading.rows import Column, Layout, Rows, listed
 from ndf.errors import NdfError, first_line
@@ -78,6 +79,8 @@ def _size(path: Path) -> int:
             with zipfile.ZipFile(path) as archive:
                 return sum(entry.file_size for entry in archive.infolist())
         if suffix(path) in (".parquet", ".pq"):
+            if has_images(pq.read_schema(path)):  # They stay on disk.
+                return 0
             about = pq.read_metadata(path)
             stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
             return max(stored, 4 * about.num_rows * about.num_columns)
@@ -94,7 +97,7 @@ def read_file(path: Path, split: str, layout: Layout) -> Rows:
         if kind == ".npz":
             return _read_npz(path, split)
         if kind in (".parquet", ".pq"):
-            rows = from_arrow(pq.ParquetFile(path).read(), str(path), path.parent)
+            rows = from_arrow(_read_parquet(path), str(path), path.parent)
         elif kind in (".jsonl", ".ndjson", ".json"):
             rows = _read_json(read_text(path, layout.encoding), path)
         elif kind in WORKBOOKS:
@@ -108,6 +111,12 @@ def read_file(path: Path, split: str, layout: Layout) -> Rows:
             f"cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}"
         ) from None
     return replace(rows, columns={name: _linked(c, path.parent) for name, c in rows.columns.items()})
+
+
+def _read_parquet(path: Path) -> Any:
+    if not has_images(schema := pq.read_schema(path)):
+        return pq.ParquetFile(path).read()
+    return mapped(pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False).iter_batches(BATCH), schema)
 
 
 def _linked(column: Column, folder: Path) -> Column:
@@ -131,11 +140,8 @@ def from_arrow(table: Any, where: str, folder: Path) -> Rows:
     while pending:
         name, column = pending.pop(0)
         type_ = column.type
-        if pa.types.is_struct(type_) and {field.name for field in type_} == {"bytes", "path"}:
-            found = [i and (i["bytes"] or folder / i["path"]) for i in column.to_pylist()]
-            columns[name] = np.array(found, object)
-        elif pa.types.is_binary(type_) or pa.types.is_large_binary(type_):
-            columns[name] = np.array(column.to_pylist(), object)
+        if is_image_type(type_):
+            columns[name] = np.fromiter(_images(column, folder), object, len(column))
         elif pa.types.is_struct(type_):
             pending[:0] = zip((f"{name}.{field.name}" for field in type_), column.flatten(), strict=True)
         elif pa.types.is_decimal(type_):
@@ -151,6 +157,25 @@ def from_arrow(table: Any, where: str, folder: Path) -> Rows:
         else:
             columns[name] = column.cast(pa.large_string()).combine_chunks()
     return Rows(where=where, columns=columns, names=np.arange(table.num_rows), classes=classes)
+
+
+def _images(column: Column, folder: Path) -> Iterator[Any]:
+    """Give each image's bytes without copying them, or else its path, or else None."""
+    paths = [None] * len(column)
+    if pa.types.is_struct(column.type):
+        column, paths = pc.struct_field(column, "bytes"), pc.struct_field(column, "path").to_pylist()
+    for content, path in zip(column, paths, strict=True):
+        stored = content.as_buffer() if content.is_valid else None
+        yield stored if stored is not None and (stored.size or not path) else path and folder / path
+
+
+def arrow_column(values: Any) -> Column:
+    """NaN is missing, and values of several types become text."""
+    values = list(values) if isinstance(values, np.ndarray) and values.ndim > 1 else values
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(["" if value is None else str(value) for value in values])
 
 
 def _spread(name: str, lists: Column) -> dict[str, Column]:
@@ -203,13 +228,8 @@ def _read_json(text: str, path: Path) -> Rows:
     records = records[0] if is_array else records
     if not all(isinstance(record, dict) for record in records):
         raise NdfError(f"{path} needs one JSON object for each example")
-    columns = {}
-    for key in dict.fromkeys(key for record in records for key in record):
-        values = [record.get(key) for record in records]
-        try:
-            columns[key] = pa.array(values, from_pandas=True)  # This reads NaN as missing.
-        except (pa.ArrowException, OverflowError):
-            columns[key] = pa.array(["" if value is None else str(value) for value in values])
+    keys = dict.fromkeys(key for record in records for key in record)
+    columns = {key: arrow_column([record.get(key) for record in records]) for key in keys}
     rows = from_arrow(pa.table(columns), str(path), path.parent)
     return rows if is_array else replace(rows, names=np.array(lines), unit="line")
 
@@ -240,7 +260,7 @@ def _read_npz(path: Path, split: str) -> Rows:
     columns: dict[str, Column] = {}
     for name, array in arrays.items():
         if len(array) == size and array.ndim > 2:
-            columns[name] = _pixels(array, f"{path}: {name!r}")
+            columns[name] = pixel_stack(array, f"{path}: {name!r}")
         elif len(array) == size:
             array = array.astype(str) if array.dtype.kind in "Sb" and array.ndim == 1 else array
             columns |= _vector(name, (array * 1 if array.dtype == bool else array).reshape(size, -1))
@@ -251,10 +271,10 @@ def _read_npz(path: Path, split: str) -> Rows:
     return Rows(where=str(path), columns=columns, names=np.arange(size), notes=notes)
 
 
-def _pixels(array: np.ndarray, where: str) -> np.ndarray:
+def pixel_stack(array: np.ndarray, where: str) -> np.ndarray:
     """Return images of shape [n, height, width] or [n, height, width, 3 or 4]."""
     if array.ndim == 4 and array.shape[3] not in (1, 3, 4):
         array = array.transpose(0, 2, 3, 1)
-    if array.shape[3:] not in ((), (1,), (3,), (4,)) or array.dtype.kind not in "buif":
+    if array.ndim < 3 or array.shape[3:] not in ((), (1,), (3,), (4,)) or array.dtype.kind not in "buif":
         raise NdfError(f"{where} is not a stack of images with 1, 3 or 4 channels")
     return array[..., 0] if array.shape[3:] == (1,) else array

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ndf.data.reading.formats import from_arrow
+from ndf.data.reading.mapped import BATCH, has_images, mapped
 from ndf.data.reading.memory import require_room
 from ndf.data.reading.rows import Rows, listed
 from ndf.errors import NdfError, first_line
@@ -74,7 +75,8 @@ def _open_cached(name: str, config: str | None, cause: str) -> Any:
 
 def read_split(builder: Any, place: Path | str, split: str, encoding: str | None) -> Rows:
     where = f"the {split} split of {place}"
-    if split in (builder.info.splits or {}):
+    features = builder.info.features
+    if split in (builder.info.splits or {}) and not (features and has_images(features.arrow_schema)):
         require_room(where, builder.info.splits[split].num_bytes or 0)
     if builder.name == "csv":  # By default, the texts "NA" and "null" would go missing.
         builder.config.keep_default_na, builder.config.na_values = False, [""]
@@ -83,6 +85,9 @@ def read_split(builder: Any, place: Path | str, split: str, encoding: str | None
     with _reading(where):
         # Streaming opens this split's files alone, and leaves no second copy beside our cache.
         stream, batches, size = builder.as_streaming_dataset(split), [], 0
+        if stream.features and has_images(schema := stream.features.arrow_schema):
+            parts = stream.with_format("arrow").iter(batch_size=BATCH)
+            return from_arrow(mapped((part.cast(schema) for part in parts), schema), where, Path())
         for batch in stream.with_format("arrow").iter(batch_size=10_000):
             batches.append(batch)
             require_room(f"the start of {where}", size := size + batch.nbytes)

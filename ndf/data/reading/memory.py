@@ -23,11 +23,11 @@ def capacity() -> float:
 def require_room(where: object, size: int, copies: int = COPIES) -> None:
     if copies * size > (room := capacity()):
         raise NdfError(
-            f"{where} does not fit in memory: it is {_amount(size)}, loading takes about "
-            f"{_amount(copies * size)}, and this machine has {_amount(room)}; use a sample of it, "
+            f"{where} does not fit in memory: it is {amount(size)}, loading takes about "
+            f"{amount(copies * size)}, and this machine has {amount(room)}; use a sample of it, "
             "or call ndf.select in your own training loop, which reads examples lazily"
         )
 
 
-def _amount(size: float) -> str:
+def amount(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
