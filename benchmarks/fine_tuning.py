@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from time import process_time
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ SIDE = 64
 WORKS: dict[str, tuple[int, dict[str, Any], tuple[float, ...]]] = {
     "sst2": (1200, {"learner": f"hf:{MINILM}"}, (5e-5, 1.5e-4, 4e-4)),
     "clinc150": (1500, {"learner": f"hf:{MINILM}"}, (2e-4, 5e-4, 1e-3)),
-    "cifar10": (800, {"learner": f"timm:{RESNET}", "image_size": SIDE}, (3e-4, 1e-3, 3e-3)),
+    "cifar10": (1000, {"learner": f"timm:{RESNET}", "image_size": SIDE}, (3e-4, 1e-3, 3e-3)),
 }
 TESTED, HELD_OUT = 1000, 600  # A run is scored on at most this many test rows, or this many held-out ones.
 EPOCHS, SHORTER = 2, (1.5, 1)
@@ -48,9 +49,13 @@ def prepared(work: str, noise: float = 0.0) -> tuple[Data, Setup, Split]:
 
 
 def ours(data: Data, setup: Setup, policy: str, seed: int) -> Result:
-    run = Run(setup, data.train, find_method(policy), seed)
-    (point,) = run.curve(data.load_test().sample(TESTED, 0), points=1)
-    return {"accuracy": point["test_accuracy"], "seconds": point["train_seconds"]}
+    """Train as `ndf apply-policy` does. The time covers selection and calibration."""
+    run = Run.calibrated(setup, data, find_method(policy), seed)
+    start = process_time() - run.training.seconds
+    run.training.run_to(run.training.steps)
+    run.calibrate()
+    seconds = process_time() - start
+    return {"accuracy": run.training.accuracy(data.load_test().sample(TESTED, 0)), "seconds": seconds}
 
 
 def accuracy(found: Any) -> dict[str, float]:
@@ -106,7 +111,9 @@ def trainer(
             processing_class=getattr(native, "tokenizer", None),
             compute_metrics=accuracy,
         )
-        seconds = made.train().metrics["train_runtime"]
+        start = process_time()
+        made.train()
+        seconds = process_time() - start
         scored: Any = examples(held_out if tuning else data.load_test().sample(TESTED, 0))
         return {"accuracy": made.evaluate(scored)["eval_accuracy"], "seconds": seconds}
 
@@ -174,6 +181,7 @@ PARTS: dict[str, Callable[[], Result]] = {
 
 
 def main() -> None:
+    torch.set_num_threads(1)
     for name in chosen(PARTS, __doc__):
         record(f"fine-tuning-{name}", {"part": name, **PARTS[name]()})
 
@@ -190,7 +198,7 @@ def time_table(result: Result) -> str:
         ]
         for arm, runs in result["arms"].items()
     ]
-    header = ["run", "accuracy %", "seconds", *(f"over {other}" for other in against)]
+    header = ["run", "accuracy %", "CPU seconds", *(f"over {other}" for other in against)]
     return table(f"`{result['part']}`, one seed, with the Trainer at {result['lr']:g}", header, rows, result)
 
 
@@ -211,7 +219,8 @@ def section() -> str:
         f"{command('fine_tuning [PART...]')} trains for {EPOCHS} epochs on {sizes},\n"
         f"and tests on up to {TESTED:,}. Texts train `{MINILM}`, and images `{RESNET}` at {SIDE} pixels;\n"
         "`imdb` trains the LSTM on all its rows. The Trainer has the best of three rates on held-out\n"
-        f"training rows, and ndf its default. In a `wrong` part, {WRONG:.0%} of their labels are wrong."
+        f"training rows, and ndf its default. In a `wrong` part, {WRONG:.0%} of their labels are wrong.\n"
+        "Times are on one thread, and leave out loading and testing."
     )
     selected = recorded("fine-tuning-*-clean", "fine-tuning-*-wrong")
     tables = [

@@ -19,6 +19,7 @@ from ndf.selectors.methods import UNIFORM
 from ndf.training.loop import Training
 from ndf.training.predict import Classifier
 from ndf.training.preparation import prepare
+from ndf.training.runs import Run
 from ndf.training.setup import RunConfig
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "awful", "great", "the", "film", "!", "?"]
@@ -162,6 +163,17 @@ def test_a_resumed_run_has_the_weights_of_an_unbroken_one(models, pairs):
     for training in (whole, resumed):
         training.run_to(training.steps)
     assert same_weights(whole.model, resumed.model)
+
+
+def test_calibration_and_the_curve_cost_little_beside_the_training(models, tmp_path):
+    for split in ("train", "test"):
+        texts = [f"{WORDS[5 + row % 2]} {row}" for row in range(1000)]
+        write_split(tmp_path, split, {"text": [f"{text} " * 2 for text in texts], "label": [0, 1] * 500})
+    run = RunConfig(learner=f"hf:{models / 'bert'}", **QUICK | {"epochs": 0.1})
+    data, setup = prepare(ndf.load_data(tmp_path), run)
+    run = Run.calibrated(setup, data, UNIFORM, seed=0)
+    assert run.rehearse is None and len(run.held) == 50
+    assert [point["test_examples"] for point in run.curve(data.load_test(), points=2)] == [200, 1000]
 
 
 def test_stage_one_and_compare_take_a_pretrained_learner(models, text_folder, monkeypatch):

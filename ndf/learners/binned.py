@@ -83,6 +83,7 @@ BINNED = Learner(
     statistics=bins,
     tuned=Recipe(optimizer="adamw", lr=0.008, batch_size=256, epochs=5, weight_decay=0.05, warmup=0.1),
     budgets=(2, 5, 12, 30, 75),
+    rehearsed_below=20_000,
     paper=PAPER,
     small=SMALL_TABLE,
     proxy=PROXY,

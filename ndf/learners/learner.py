@@ -106,6 +106,7 @@ class Learner:
     paper: Recipe
     budgets: tuple[int, ...] = ()  # If there are any, the default is the one that does best on held-out rows.
     fewest_steps: int | None = None  # This replaces the usual floor under the default budget.
+    rehearsed_below: int = 2500  # On fewer rows, a second run for calibration costs less than losing some.
     grouped: bool = False  # Padding costs it time, so it trains on batches of like length.
     small: "Learner | None" = None  # This cheaper relative serves as a reference model.
     bfloat16_from: int = 1  # On a CPU, bfloat16 is faster from this batch size on.

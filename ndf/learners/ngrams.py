@@ -70,6 +70,7 @@ NGRAMS = Learner(
     statistics=frequencies,
     tuned=Recipe(optimizer="adamw", lr=0.01, batch_size=128, epochs=4, warmup=0.1),
     budgets=(1, 2, 4, 8, 16),
+    rehearsed_below=20_000,
     paper=PAPER,
     proxy=PROXY,
     bfloat16_from=NEVER,

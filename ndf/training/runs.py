@@ -25,9 +25,11 @@ from ndf.training.setup import Setup
 
 CURVE_SAMPLE = 2000  # The points before the last read only this many test examples.
 CURVE_POINTS = 10
+# A pretrained learner's runs are short, so its sample is a share of the examples that it trains on.
+CURVE_SHARE, LEAST_CURVE_SAMPLE = 0.03, 200
 EXTREMES = 12  # This many of the most kept and most dropped examples are listed.
-HELD_SHARE, MOST_HELD = 0.02, 1000  # A long run holds out this share of its rows for calibration.
-REHEARSED, QUICKLY_REHEARSED = 2500, 20_000  # A run on fewer rows than this is rehearsed instead.
+HELD_SHARE = 0.02  # A long run holds out this share of its rows for calibration, within the limits below.
+FEWEST_HELD, MOST_HELD = 50, 1000
 
 Point = dict[str, Any]
 
@@ -87,9 +89,8 @@ class Run(Stateful):
         if setup.style != "tuned":
             return cls(setup, data.train, method, seed, **more)
         size = len(data.train)
-        # The learners that can afford to choose their budget can afford to rehearse on more rows.
-        if size >= (QUICKLY_REHEARSED if setup.learner.budgets else REHEARSED):
-            held = data.fold(min(HELD_SHARE, MOST_HELD / size))
+        if size >= setup.learner.rehearsed_below:
+            held = data.fold(min(max(HELD_SHARE, FEWEST_HELD / size), MOST_HELD / size))
             return cls(setup, data.train, method, seed, held_out=held, **more)
         run = cls(setup, data.train, method, seed, **more)
         run.rehearse = partial(_rehearsed_temperature, setup, data, method, seed)
@@ -110,8 +111,11 @@ class Run(Stateful):
         tick: Callable[[int], None] | None = None,
     ) -> Iterator[Point]:
         """Train to the end, or until all of `test` first reaches `target`. The last point reads all of it."""
-        training = self.training
-        sample = test.sample(CURVE_SAMPLE, seed=0)
+        training, count = self.training, CURVE_SAMPLE
+        if training.setup.learner.native:
+            budget = training.steps * training.setup.recipe.batch_size
+            count = min(count, max(LEAST_CURVE_SAMPLE, round(CURVE_SHARE * budget)))
+        sample = test.sample(count, seed=0)
         # A sample more than three standard errors short of the target saves reading the rest.
         near = math.inf if target is None else target - 3 * math.sqrt(target * (1 - target) / len(sample))
         for stop in even_stops(training.steps, points)[len(self.points) :]:

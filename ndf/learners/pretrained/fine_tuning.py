@@ -134,6 +134,7 @@ def fine_tuning(
         tuned=recipe,
         paper=replace(recipe, warmup=None),
         fewest_steps=100,
+        rehearsed_below=1000,
         grouped=encoder.kind == "text",
         small=relative.small,
         speeds=speeds,
