@@ -16,10 +16,12 @@ from benchmarks import (
     timing,
     trainer,
     transfer,
+    trusted,
 )
 from benchmarks.common import DOCS
 
 MEASUREMENTS = [
+    trusted,
     standings,
     learned,
     transfer,

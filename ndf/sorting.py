@@ -18,3 +18,10 @@ def largest(values: Tensor, count: int) -> Tensor:
     if not values.is_cpu:
         return values.topk(count, sorted=False).indices
     return torch.from_numpy(np.argpartition(values.numpy(), -count))[..., -count:]
+
+
+def ranks_within(groups: Tensor, values: Tensor) -> Tensor:
+    """Return each value's place among those of its group, counting from 0 for the smallest."""
+    order, counts = values.argsort(stable=True), groups.bincount()
+    order = order[groups[order].argsort(stable=True)]
+    return order.argsort() - (counts.cumsum(0) - counts)[groups]

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from ndf.comparison.runner import Runner, RunResult, job_grid
-from ndf.selectors.methods import UNIFORM, Method
+from ndf.selectors.methods import PRETRAINED, UNIFORM, Method
 from ndf.stats import mean_and_margin
 from ndf.training.runs import drop_rates
 
@@ -46,13 +46,16 @@ class Arm:
 
     def row(self) -> dict[str, Any]:
         about = self.method.policy.about if self.method.policy else {}
+        shipped = self.method.source and self.method.source.parent == PRETRAINED  # The user spent nothing.
         return {
             "policy": self.method.name,
             "keeps_everything": bool(self.method.policy and self.method.identity() == UNIFORM.identity()),
             "epochs": self.epochs,
             "lr": self.lr,
             "held_out": [{"lr": arm.lr, "accuracy": finite(arm.accuracy)} for arm in self.held_out],
-            "stage_one_seconds": about.get("seconds", 0) * about.get("workers", 1) or None,
+            "stage_one_seconds": None
+            if shipped
+            else about.get("seconds", 0) * about.get("workers", 1) or None,
             "curves": [run.curve for run in self.runs if run.curve],
             "selection": self.runs[0].selection,
         }

@@ -13,17 +13,18 @@ from ndf.comparison.paper import TARGETS, run_paper
 from ndf.comparison.runner import job_grid
 from ndf.comparison.strict import StrictProtocol
 from ndf.comparison.training_runner import TrainingRunner
+from ndf.comparison.trusted_controls import against_recalibration, controls
 from ndf.data import overlap
 from ndf.data.dataset import Data
 from ndf.data.loading import as_data
 from ndf.devices import hardware, threads
 from ndf.errors import NdfError, choose, require_positive
-from ndf.labels.embeddings import model_name, screen_data
 from ndf.policy.policy import Policy
 from ndf.progress import SILENT, Progress
 from ndf.report import tables
 from ndf.report.pages import write_comparison_report
 from ndf.selectors.methods import DEFAULT, UNIFORM, Method
+from ndf.training.cleaning import Cleaning
 from ndf.training.preparation import prepare
 from ndf.training.setup import RunConfig
 from ndf.training.stage_two import PolicySpec, resolve
@@ -39,6 +40,7 @@ def compare(
     out: str | Path | None = None,
     *,
     train: Train | None = None,
+    dev: str | Path | None = None,
     screen: str | Path | None = None,
     protocol: str = "strict",
     seeds: int = 3,
@@ -70,8 +72,8 @@ def compare(
         raise NdfError("name at least one --policy to compare with uniform")
     methods, numbers = [*map(resolve, specs)], list(range(seed, seed + seeds))
     if train is not None:
-        if screen or learner or protocol != "strict" or workers not in (None, 1):
-            raise NdfError("screen, learner, protocol and workers are for ndf's learners, not for train=")
+        if dev or screen or learner or protocol != "strict" or workers not in (None, 1):
+            raise NdfError("dev, screen, learner, protocol and workers are for ndf's learners, not train=")
         own |= {} if device == "auto" else {"device": device}
         training = OwnTraining.checked(data, train, methods, epochs, lr, batch_size, **own)
         return _compare_own(training, _distinct(methods), numbers, control_limit, out, progress)
@@ -80,10 +82,10 @@ def compare(
             f"{next(iter(own)) + '=' if own else 'a data set of your own'} needs train=, "
             "a function (batches, lr, test) that trains a new model and returns its score"
         )
-    data = as_data(data)
-    screener = None if screen is None else model_name(screen, data)
-    for method in methods:
-        method.require_fit(len(data.classes))
+    if dev is not None and protocol == "paper":
+        raise NdfError("--dev goes with the strict protocol")
+    cleaning = Cleaning.checked(as_data(data), methods, dev, screen, progress)
+    data = cleaning.data
     if protocol == "paper" and not (target := target or TARGETS.get(data.name)):
         raise NdfError(f"--protocol paper needs a --target accuracy for {data.name}, such as 0.9")
     data, setup = prepare(
@@ -94,11 +96,10 @@ def compare(
     count = worker_count(workers, setup.device, most=MAX_WORKERS)
 
     with TemporaryDirectory() as scratch, claim(folder := Path(scratch if out is None else out)):
-        if screener:
-            with threads(count):
-                found = screen_data(data, screener, setup.device, progress, one_thread=True)
-            methods = [method.after(found) for method in methods]
-        methods = _distinct(methods)
+        with threads(count):
+            methods = cleaning.applied(methods, setup.device, progress, one_thread=True)
+        screened_out = methods[0].screen.left_out if cleaning.screener and methods[0].screen else 0
+        methods = _distinct([*methods, *(controls(cleaning.trusted) if dev is not None else ())])
         runner = TrainingRunner(data, setup, target, folder / RUNS, count, progress)
         epochs, lr = setup.recipe.epochs, setup.recipe.lr
         with runner.pool:
@@ -113,11 +114,11 @@ def compare(
             "ndf": __version__,
             "protocol": protocol,
             "data": data.describe(),
-            "settings": setup.describe() | {"screen": screener},
+            "settings": setup.describe() | cleaning.describe(),
             "seeds": numbers,
             "hardware": hardware(setup.device),
             "workers": count,
-            "examples_screened_out": found.left_out if screener else 0,
+            "examples_screened_out": screened_out,
             "test_examples_in_training": overlap(data.train, data.load_test()),
             **figures,
         }
@@ -144,7 +145,8 @@ def _compare_own(
 def _written_up(
     result: dict[str, Any], data: Data | None, methods: Sequence[Method], out: str | Path | None
 ) -> dict[str, Any]:
-    result["verdict"] = tables.verdict(result)
+    more = against_recalibration(result["rows"]) if result["settings"].get("trusted_rows") else ""
+    result["verdict"] = f"{tables.verdict(result)}\n{more}".strip()
     if out is not None:
         with TemporaryDirectory() as scratch:
             files.write_json((draft := Path(scratch)) / RESULTS, result)

@@ -10,6 +10,7 @@ from typing import Any
 from ndf import __version__
 from ndf.comparison.runner import Job, RunResult
 from ndf.comparison.saved_runs import SavingRunner
+from ndf.comparison.trusted_controls import Recalibrated
 from ndf.comparison.tuning import ALL_RATES
 from ndf.data.dataset import Data, Split
 from ndf.devices import clock, hardware, threads
@@ -46,7 +47,10 @@ def run_job(setup: Setup, target: float | None, splits: tuple[Split, Split], job
         method = replace(method, screen=method.screen and method.screen.take(rest))
     try:
         run = Run(setup.changed(epochs=job.epochs, lr=job.lr), train, method, job.seed, size)
-        return RunResult(list(run.curve(test, points, target)), None if job.tuning else run.selection())
+        curve = list(run.curve(test, points, target))
+        if isinstance(method, Recalibrated) and not job.tuning:
+            curve[-1] |= method.finish(run, train, test)
+        return RunResult(curve, None if job.tuning else run.selection())
     except Diverged:
         return RunResult([])
 

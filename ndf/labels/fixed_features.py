@@ -6,11 +6,13 @@ from torch.nn import functional
 
 from ndf import seeds
 from ndf.data.encoding.text import FIRST_WORD, PAD
+from ndf.devices import bfloat16_pays
 from ndf.learners.convnet import whitening_stem
 
 WIDTH = 47  # With the bias, a proxy's input is then a multiple of the CPU's vector length.
 FITTED = 8000  # The principal components come from about this many examples.
 CHUNK = 500
+PATCH = 5  # pixels
 TOPICS, RANDOM_UNITS, PATCH_FILTERS = 400, 700, 64  # These set the widths of the wide features.
 
 
@@ -30,7 +32,7 @@ def wide_features(inputs: Tensor) -> Tensor:
     inputs = inputs.cpu()
     with seeds.borrowed(0):
         if inputs.ndim == 4 and inputs.shape[-1] == 3:
-            return _patch_responses(inputs, PATCH_FILTERS)
+            return _patch_matches(inputs)
         if inputs.ndim == 2 and not inputs.is_floating_point():
             return _topics(inputs, min(TOPICS, max(8, len(inputs) // 4)))
         return with_random_units(inputs)
@@ -56,21 +58,40 @@ def _principal_components(values: Tensor) -> Tensor:
     return values / values.std().clamp(min=1e-6)
 
 
-def _patch_responses(images: Tensor, random_filters: int = 0) -> Tensor:
+def _standardised(images: Tensor) -> Tensor:
+    return functional.interpolate(images.permute(0, 3, 1, 2).float() / 64 - 2, 32, mode="area")
+
+
+def _patch_responses(images: Tensor) -> Tensor:
     """Pool the responses to whitened patches over a coarse grid. They say more of a photo than pixels do."""
-
-    def standardised(part: Tensor) -> Tensor:
-        return functional.interpolate(part.permute(0, 3, 1, 2).float() / 64 - 2, 32, mode="area")
-
-    filters = whitening_stem(standardised(images[:: len(images) // CHUNK + 1]), patch=4).weight.data
-    if random_filters:
-        mixtures = torch.randn(random_filters, len(filters), dtype=filters.dtype) / len(filters) ** 0.5
-        filters = torch.tensordot(torch.cat([mixtures, -mixtures]), filters, 1)
+    filters = whitening_stem(_standardised(images[:: len(images) // CHUNK + 1]), patch=4).weight.data
     pooled = [
-        functional.avg_pool2d(functional.conv2d(standardised(part), filters, stride=2).relu_(), 5).sqrt_()
+        functional.avg_pool2d(functional.conv2d(_standardised(part), filters, stride=2).relu_(), 5).sqrt_()
         for part in images.split(CHUNK)
     ]
     return torch.cat(pooled).flatten(1)
+
+
+def _patch_matches(images: Tensor) -> Tensor:
+    """Pool how well each place matches some whitened patches of the data (after Coates and Ng, 2011)."""
+    patches = functional.unfold(_standardised(images[:: len(images) // CHUNK + 1]), PATCH, stride=PATCH)
+    patches = patches.mT.flatten(0, 1)
+    patches = patches - patches.mean(1, keepdim=True)
+    variances, axes = torch.linalg.eigh(patches.T.cov())
+    whitening = axes * (variances.clamp(min=0) + 3e-3).rsqrt() @ axes.T
+    chosen = patches[torch.randint(len(patches), (PATCH_FILTERS,))] - patches.mean(0)
+    filters = functional.normalize(chosen @ whitening) @ whitening
+    dtype = torch.bfloat16 if bfloat16_pays(seeds.CPU, 1, 1) else torch.float32
+    filters = (filters - filters.mean(1, keepdim=True)).view(-1, 3, PATCH, PATCH).to(dtype)
+
+    def pooled(part: Tensor) -> Tensor:
+        matches = functional.conv2d(_standardised(part).to(dtype, memory_format=torch.channels_last), filters)
+        # This gives both signs of a match, less a threshold, without a second convolution.
+        above, below = matches.clamp(min=0.5), matches.clamp_(max=-0.5)
+        sides = [functional.adaptive_avg_pool2d(each, 3).float().abs() - 0.5 for each in (above, below)]
+        return torch.cat(sides, 1).clamp_(min=0).sqrt_().flatten(1)
+
+    return torch.cat([pooled(part) for part in images.split(32)])  # A small part stays in cache.
 
 
 def _topics(tokens: Tensor, count: int) -> Tensor:

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from ndf import seeds
 from ndf.errors import NdfError, first_line
+from ndf.labels.mistakes import minimise
 from ndf.labels.out_of_fold import held_out_scores
 from ndf.selectors.screened import Screen
+from ndf.sorting import ranks_within
 
 MOST_FITTED = 20_000  # The model of mistakes is fitted on at most this many examples.
 FITTING_STEPS = 100
@@ -44,9 +46,7 @@ def screen(embeddings: Any, labels: Any) -> Screen:
     chances = _true_class(held_out_scores(points.float(), places), places)
     others = chances.scatter(1, places[:, None], 0.0)
     doubt = others.sum(1)
-    order = doubt.argsort(stable=True)
-    order = order[places[order].argsort(stable=True)]  # This sorts by class, and then by doubt.
-    rank = order.argsort() - (counts.cumsum(0) - counts)[places]
+    rank = ranks_within(places, doubt)
     rival = others.scatter_(1, places[:, None], -1.0).argmax(1)
     return Screen(doubt, classes[rival], ~(doubt > MOST_DOUBT) | (2 * rank < counts[places]))
 
@@ -84,18 +84,11 @@ def _fit(scores: Tensor, labels: Tensor, noisy: bool) -> tuple[float, Tensor]:
 
     rows = torch.randperm(len(labels), generator=seeds.generator(0, "screen"))[:MOST_FITTED]
     sample = scores[rows], labels[rows]
-    optimizer = torch.optim.LBFGS(
-        [shared, own], max_iter=FITTING_STEPS, history_size=10, line_search_fn="strong_wolfe"
-    )
 
     def cost() -> Tensor:
-        optimizer.zero_grad()
         prior = own.square().sum() + (shared - torch.tensor([0.0, CLEAN])).square().sum() / 4
-        total = (prior / 2 - joint(*sample).logsumexp(1).sum()) / len(rows)
-        total.backward()
-        return total.detach()
+        return (prior / 2 - joint(*sample).logsumexp(1).sum()) / len(rows)
 
-    optimizer.step(cost)
-    nats = float(cost()) * len(rows)
+    minimise(cost, shared, own, steps=FITTING_STEPS)
     with torch.no_grad():
-        return nats, joint(scores, labels).softmax(1)
+        return float(cost()) * len(rows), joint(scores, labels).softmax(1)

@@ -1,6 +1,6 @@
 """The settings of a search."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ndf.errors import NdfError, choose, require_positive
@@ -27,6 +27,11 @@ class SearchConfig:
     together: int | None = None
     workers: int | None = None
     seed: int = 0
+
+    @property
+    def is_default(self) -> bool:
+        """Tell whether the user has left the kind of search to us."""
+        return replace(self, workers=None, seed=0) == SearchConfig()
 
     def __post_init__(self) -> None:
         algorithm = choose(ALGORITHMS, self.algorithm, "algorithm")

@@ -100,6 +100,7 @@ class ProxyEpisodes(Episodes):
     classes: int
     proxy: Proxy
     size: int  # An episode trains on this many examples.
+    dev: Split | None = None  # This gives the rewards, in place of the rest of the subset.
 
     def _accuracies(
         self, policy: NetworkPolicy, runs: int, seed: int, weighted: bool, watcher: Watcher
@@ -108,7 +109,7 @@ class ProxyEpisodes(Episodes):
         rest = rest[torch.randperm(len(rest), generator=seeds.generator(seed, "dev"))[:MOST_DEV]]
         task = ProxyTask(
             train=self.features.take(rows),
-            dev=self.features.take(rest),
+            dev=self.dev or self.features.take(rest),
             classes=self.classes,
             proxy=self.proxy,
         )
@@ -153,6 +154,7 @@ class RealEpisodes(Episodes):
 
     setup: Setup
     subset: Source
+    dev: Source | None = None  # This gives the rewards, in place of the other half.
 
     def _accuracies(
         self, policy: NetworkPolicy, runs: int, seed: int, weighted: bool, watcher: Watcher
@@ -167,6 +169,7 @@ class RealEpisodes(Episodes):
     def curve(self, method: Method, seed: int, weighted: bool) -> list[tuple[int, float, float]]:
         """Give the examples trained, seconds and dev accuracy at each check, with NaN if it diverged."""
         dev, train = self.subset.split(len(self.subset) // 2, seed)
+        dev = self.dev or dev
         training = Training(
             self.setup, train, method, seed=seed, dev=dev.sample(DEV_FOR_POLICY, seed), weighted=weighted
         )

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
+import torch
+
 from ndf import __version__, seeds
 from ndf.data.dataset import Split
 from ndf.errors import Diverged, NdfError
 from ndf.labels.fixed_features import fixed_features
 from ndf.policy import features
 from ndf.policy.network import NetworkPolicy
-from ndf.policy.policy import MODES, Policy
+from ndf.policy.policy import Policy
 from ndf.search import trial
 from ndf.search.algorithms import ALGORITHMS
 from ndf.search.ascent import Plan, ascend
@@ -37,6 +39,7 @@ class Search:
     setup: Setup
     subset: Source
     measure: str  # This names what the dev checks measure.
+    dev: Source | None = None  # These are trusted rows. The search and the final trial each get half.
 
     @property
     def uses_proxy(self) -> bool:
@@ -73,21 +76,29 @@ class Search:
 
     def episodes(self) -> dict[str, Episodes]:
         """Return what each worker needs: the episodes of the search, and those of the final trial."""
-        real = RealEpisodes(rules=self.rules, setup=self.setup, subset=self.subset.to(self.setup.device))
+        device = self.setup.device
+        halves = self.dev.to(device).split(len(self.dev) // 2, self.config.seed) if self.dev else (None, None)
+        real = RealEpisodes(rules=self.rules, setup=self.setup, subset=self.subset.to(device), dev=halves[0])
         if not self.uses_proxy:
-            return {"search": real, "trial": real}
+            return {"search": replace(real, dev=halves[1]), "trial": real}
         assert self.subset.tensors is not None
         size = min(
             len(self.subset) - len(self.subset) // 2,
             max(256, int(ALGORITHMS[self.config.algorithm].most_visits / self.setup.recipe.epochs)),
         )
-        described = Split(fixed_features(self.subset.tensors), self.subset.labels.cpu()).to(self.setup.device)
+        parts = [part for part in (self.subset, halves[1]) if part]
+        points = fixed_features(torch.cat([part.tensors.cpu() for part in parts if part.tensors is not None]))
+        described, *dev = (
+            Split(inputs, part.labels).to(device)
+            for inputs, part in zip(points.split([*map(len, parts)]), parts, strict=True)
+        )
         proxy = ProxyEpisodes(
             rules=self.rules,
             features=described,
             classes=self.setup.task.classes,
             proxy=self.setup.proxy(size),
             size=size,
+            dev=dev[0] if dev else None,
         )
         return {"search": proxy, "trial": real}
 
@@ -153,7 +164,7 @@ class Search:
             "returns": [0.0 if math.isnan(value) else round(value, 5) for value in returns],
             "uniform_returns": [round(rules.returns(curve)[0], 5) for curve in controls],
             "trial": figures,
-            "finding": trial.finding(figures, f"{settings['start']}, as {MODES[config.mode]}"),
+            "finding": trial.finding(figures, settings["start"]),
         }
         return replace(
             policies[saved] or NetworkPolicy.keep_everything(config.mode, config.signal), about=about

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data import default_collate
+from xxhash import xxh3_64_digest
 
 from ndf import seeds
 from ndf.devices import find_device
@@ -95,6 +96,18 @@ class DatasetSource(Source):
             scores = (float(metric(o, t)) * len(p) for o, t, p in zip(outputs, targets, parts, strict=True))
             return sum(scores) / len(self)
 
+    def input_hashes(self) -> list[bytes]:
+        """Hash each example's inputs, which are its tensors apart from a label."""
+        hashes = []
+        for row in torch.arange(len(self)).split(1):
+            batch = self.batch(row)
+            if isinstance(batch, Mapping):
+                inputs = [value for name, value in batch.items() if name not in batches.LABEL_KEYS]
+            else:
+                inputs = list(batch[:-1]) if isinstance(batch, list | tuple) else [batch]
+            hashes.append(b"".join(xxh3_64_digest(_bytes(leaf)) for leaf in tree_leaves(inputs)))
+        return hashes
+
     def fingerprint(self) -> str:
         content = hashlib.sha256()
         with Reader.borrowed_randomness(0):
@@ -102,10 +115,14 @@ class DatasetSource(Source):
                 batch = self.batch(part)
                 for leaf in tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch):
                     if isinstance(leaf, Tensor):
-                        content.update(
-                            leaf.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
-                        )
+                        content.update(_bytes(leaf))
         return content.hexdigest()[:20]
+
+
+def _bytes(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+    return repr(value).encode()
 
 
 def _read_subset(dataset: Any, own: OwnModel, count: int, seed: int) -> DatasetSource:
@@ -167,6 +184,17 @@ def _with_labels(source: DatasetSource, model: nn.Module) -> tuple[DatasetSource
             f"but the model gives {outputs.shape[1]} logits"
         )
     return replace(source, own=own, classes=labels), outputs.shape[1]
+
+
+def with_dev(
+    make_model: Callable[[], nn.Module], subset: DatasetSource, dev: Any
+) -> tuple[DatasetSource, DatasetSource]:
+    """Return the subset without the twins of the trusted rows, and the trusted rows."""
+    checked = _read_subset(dev, subset.own, SUBSET, seed=0).to(subset.device)
+    with seeds.borrowed(0):
+        checked = _with_labels(checked, make_model().to(subset.device))[0]
+    twins = set(checked.input_hashes())
+    return subset.take(torch.tensor([each not in twins for each in subset.input_hashes()])), checked
 
 
 def prepare(

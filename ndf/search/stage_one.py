@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ndf import checkpoints, files, seeds
 from ndf.data.dataset import Data
 from ndf.data.loading import as_data
+from ndf.data.splits import stratified
+from ndf.data.trusted import Trusted
 from ndf.devices import find_device
 from ndf.errors import Diverged, NdfError
 from ndf.policy.file import save_policy
@@ -20,7 +24,9 @@ from ndf.ranks import joined, restarted
 from ndf.report.page import is_page
 from ndf.report.pages import policy_report, write_policy_report
 from ndf.search import own_model
+from ndf.search.against_trusted import search_and_save
 from ndf.search.config import SearchConfig
+from ndf.search.goal import data_goal, own_goal
 from ndf.search.jobs import Jobs
 from ndf.search.learning import Search
 from ndf.search.rewards import REWARDS
@@ -40,6 +46,8 @@ def train_policy(
     data: Data | str | Path | Callable[[], nn.Module],
     dataset: Any = None,
     *,
+    dev: Any = None,
+    encoder: str | Path | None = None,
     out: str | Path | None = None,
     distributed: bool = False,
     resume: bool = False,
@@ -53,17 +61,39 @@ def train_policy(
     Call it as `train_policy(data)` for one of our learners, or as `train_policy(make_model, dataset)` for
     your own. The other keywords are the fields of `SearchConfig`, of `RunConfig` (which describes the run
     that the policy is for), and for your own model of `OwnModel`.
+
+    `dev` holds rows whose labels you trust: a file, or for your own model a data set. With it, the default
+    search learns which examples to drop or relabel, and any other search takes its rewards from those rows.
     """
     own = own_model.OwnModel(**_taken(options, own_model.OwnModel))
     config, run = SearchConfig(**_taken(options, SearchConfig)), RunConfig(**options)
     if resume and out is None:
         raise NdfError("resume needs the policy's path as out")
+    if not callable(data) and (dataset is not None or own != own_model.OwnModel()):
+        names = ", ".join(field.name for field in fields(own))
+        raise NdfError(f"a data set, {names} go with a function that makes your model, as the first argument")
+    device, resume = find_device(run.device), resume or (distributed and restarted())
+    if callable(data):
+        goal = own_goal(dataset, dev, encoder, own, config)
+    else:
+        goal = data_goal(data := as_data(data), dev, encoder, config, device, progress)
+    if out is not None:
+        files.refuse_inputs([Path(out), policy_report(Path(out))], goal.paths)
 
-    with joined(find_device(run.device), distributed) as ranks:
+    with joined(device, distributed) as ranks:
+        path = Path(out) if out is not None and ranks.first else None
+        if goal.task:
+            asked = dev is not None or encoder is not None
+            found = ranks.ask_first(
+                partial(search_and_save, goal.task, path, config.seed, asked, resume, overwrite, progress)
+            )
+            if found:
+                return found
         loaded = rows = None
         measure = "balanced accuracy" if REWARDS[str(config.reward)].balanced else "accuracy"
         if callable(data):
             setup, examples, about = own_model.prepare(data, dataset, own, run, config.subset, config.seed)
+            examples, checked = (examples, None) if dev is None else own_model.with_dev(data, examples, dev)
             if examples.own.metric or examples.own.loss:
                 if measure != "accuracy":
                     raise NdfError(
@@ -71,17 +101,14 @@ def train_policy(
                         "with your own loss or metric, balance the metric"
                     )
                 measure = "metric"
-            search, fingerprint = Search(config, setup, examples, measure), examples.fingerprint()
-        elif dataset is not None or own != own_model.OwnModel():
-            names = ", ".join(field.name for field in fields(own))
-            raise NdfError(
-                f"a data set, {names} go with a function that makes your model, as the first argument"
-            )
+            search, fingerprint = Search(config, setup, examples, measure, checked), examples.fingerprint()
         else:
-            loaded, setup = prepare(as_data(data), run, progress, ranks)
-            setup, rows = _built_in(loaded, setup, run, config)
+            loaded, setup = prepare(goal.data or data, run, progress, ranks)
+            setup, rows = _built_in(loaded, setup, run, config, goal.trusted)
             about, subset = loaded.describe(), loaded.train.take(rows)
-            search, fingerprint = Search(config, setup, TensorSource(subset), measure), subset.fingerprint()
+            trusted = goal.trusted and loaded.train.take(goal.trusted.rows)
+            search = Search(config, setup, TensorSource(subset), measure, trusted and TensorSource(trusted))
+            fingerprint = subset.fingerprint() + (trusted.fingerprint() if trusted else "")
         if len(search.subset) < MIN_SUBSET:
             raise NdfError(
                 f"stage one needs a subset of at least {MIN_SUBSET} examples, not {len(search.subset)}"
@@ -90,15 +117,12 @@ def train_policy(
             {"data": about, "data_fingerprint": fingerprint, **_settings(search)},
             search.start(),
         )
-        if out is not None:
-            read = [*(loaded.paths if loaded else ()), start.source if start else None]
-            files.refuse_inputs([Path(out), policy_report(Path(out))], read)
+        if out is not None and start:
+            files.refuse_inputs([Path(out), policy_report(Path(out))], [start.source])
 
-        path = Path(out) if out is not None and ranks.first else None
         checkpoint = checkpoints.Checkpoint(
             path and Path(f"{path}.checkpoint.ndf"), settings, f"the search for {out}"
         )
-        resume = resume or (distributed and restarted())
         with files.claim(path and path.parent, f".{path and path.name}{files.LOCK}"):
             earlier = ranks.ask_first(lambda: _earlier_work(path, checkpoint, resume, overwrite))
             if isinstance(earlier, Policy):
@@ -134,11 +158,14 @@ def _taken(options: dict[str, Any], config: type) -> dict[str, Any]:
     return {field.name: options.pop(field.name) for field in fields(config) if field.name in options}
 
 
-def _built_in(data: Data, setup: Setup, run: RunConfig, config: SearchConfig) -> tuple[Setup, Tensor]:
+def _built_in(
+    data: Data, setup: Setup, run: RunConfig, config: SearchConfig, trusted: Trusted | None
+) -> tuple[Setup, Tensor]:
     """Return the setup of an episode, and the rows of the subset."""
     setup = setup.changed(epochs=run.epochs or min(setup.recipe.epochs, setup.learner.episode_epochs))
-    size = min(config.subset or setup.learner.subset, len(data.train))
-    return setup, data.train.cut(size, seeds.derive(config.seed, "subset"))[0]
+    rows = (trusted.labels < 0).nonzero()[:, 0] if trusted else torch.arange(len(data.train))
+    size = min(config.subset or setup.learner.subset, len(rows))
+    return setup, rows[stratified(data.train.labels[rows], size, seeds.derive(config.seed, "subset"))[0]]
 
 
 def _settings(search: Search) -> dict[str, Any]:

@@ -90,9 +90,11 @@ def finding(trial: dict[str, Any], start: str | None) -> str:
     )
     if trial["saved"] == "keep-everything":
         return (
-            f"Nothing clearly beat keep-everything, so the policy keeps everything. Best candidate: {scores}."
+            "Selection did not help here. Nothing clearly beat keep-everything, so the policy keeps "
+            f"everything. Best candidate: {scores}."
         )
     standing = f"{'beat' if trial['beats_uniform'] else 'was level with'} keep-everything: {scores}."
     if trial["saved"] == "the start":
-        return f"Nothing clearly beat the starting policy, so the policy is {start}. It {standing}"
+        helps = "" if trial["beats_uniform"] else "Selection did not measurably help here. "
+        return f"{helps}The search found nothing better than {start}, so that is saved. It {standing}"
     return f"The policy {standing}"

@@ -9,6 +9,7 @@ from ndf import files
 from ndf.errors import NdfError
 from ndf.policy import describe
 from ndf.policy.file import read_policy
+from ndf.policy.label_policy import LabelPolicy
 from ndf.policy.network import NetworkPolicy
 from ndf.policy.policy import MIN_FLOOR, Policy
 from ndf.selectors import format1, learned
@@ -44,7 +45,8 @@ FORMATS = {
 
 
 def load_policy(path: str | Path) -> Policy:
-    return read_policy(Path(path), {version: each.kind for version, each in FORMATS.items()})
+    kinds = {version: each.kind for version, each in FORMATS.items()}
+    return read_policy(Path(path), kinds | {LabelPolicy.version: LabelPolicy})
 
 
 def is_policy(path: Path) -> bool:
@@ -69,12 +71,17 @@ class Method:
     screen: Screen | None = None  # It chooses only among the examples that this keeps.
 
     def after(self, screen: Screen) -> "Method":
-        return replace(self, name=f"screened {self.name}", screen=screen)
+        return replace(self, name=self.name if self.cleaner else f"screened {self.name}", screen=screen)
+
+    @property
+    def cleaner(self) -> LabelPolicy | None:
+        """This is the policy, if it acts before training. Training then shuffles what it has left."""
+        return self.policy if isinstance(self.policy, LabelPolicy) else None
 
     @property
     def learned(self) -> Policy | None:
         """This is the policy, unless it keeps everything. That one runs as plain training, at no cost."""
-        return None if self.policy is None or self.policy.keeps_everything else self.policy
+        return None if self.policy is None or self.policy.keeps_everything or self.cleaner else self.policy
 
     @property
     def needs(self) -> Needs:
@@ -89,6 +96,8 @@ class Method:
             self.policy.require_fit(classes)
 
     def __call__(self, context: Context) -> Selector:
+        if self.cleaner and not self.screen:
+            raise NdfError(f"{self.name} acts before training; train on ndf.clean(dataset, policy) instead")
         if self.learned:
             return FORMATS[self.learned.version].selector(context, self.learned)
         return BASELINES[self.baseline](context, *self.settings)
@@ -96,7 +105,11 @@ class Method:
     def identity(self) -> Any:
         """This is equal for methods that behave alike, whatever they are called."""
         own = self.learned.fingerprint() if self.learned else [self.baseline, *self.settings]
-        return [own, files.digest([self.screen.source, self.screen.rows])] if self.screen else own
+        own = self.cleaner.fingerprint() if self.cleaner else own
+        if self.screen is None:
+            return own
+        labels = [] if self.screen.labels is None else [self.screen.labels.tolist()]
+        return [own, files.digest([self.screen.source, self.screen.rows, *labels])]
 
 
 UNIFORM = Method("uniform")

@@ -7,6 +7,7 @@ import click
 
 import ndf
 from ndf.cli import options
+from ndf.cli.commands.sample import dev
 
 
 @click.command()
@@ -16,6 +17,7 @@ from ndf.cli import options
 @click.option(
     "--out", metavar="DIR", type=Path, required=True, help="Keeps finished runs; reuse it to continue."
 )
+@dev
 @options.screen
 @options.choice("--protocol", "strict", "paper", help="Tuned and decayed, or the paper's fixed schedule.")
 @click.option("--seeds", type=int, default=3, show_default=True, help="Paired seeds, counting from --seed.")

@@ -7,10 +7,17 @@ import click
 
 import ndf
 from ndf.cli import options
+from ndf.cli.commands.sample import dev
 
 
 @click.command("train-policy")
 @click.option("--out", metavar="FILE", type=Path, required=True, help="Where to save the policy.")
+@dev
+@click.option(
+    "--encoder",
+    metavar="MODEL",
+    help="With --dev, read through a pretrained model: auto, a Hub id or a folder.",
+)
 @click.option(
     "--mode",
     type=click.Choice(("filter", "order", "reorder"), case_sensitive=False),
@@ -73,9 +80,18 @@ def train_policy(as_json: bool, out: Path, **settings: Any) -> None:
     from ndf.report.pages import policy_report
     from ndf.report.tables import duration
 
+    given = f"{settings['data']} --policy {out}" + (f" --dev {settings['dev']}" if settings["dev"] else "")
     with progress_bars() as progress:
         policy = ndf.train_policy(
             options.load(settings), out=out, distributed=True, progress=progress, **settings
         )
     saved = f"Saved {out} after {duration(policy.about['seconds'])}. Report: {policy_report(out)}"
-    show(as_json, {"out": str(out), **metadata(policy)}, policy.about["finding"], saved)
+    then = f"Next, train under it: ndf apply-policy {given} --out run"
+    show(
+        as_json,
+        {"out": str(out), **metadata(policy)},
+        saved,
+        *policy.about.get("lessons", ()),
+        policy.about["finding"],
+        then,
+    )
