@@ -219,11 +219,11 @@ def section() -> str:
     names, checks = (POLICY, RECALIBRATED, CLEANLAB, UNCHECKED, RIGHT), (POLICY, UNSEARCHED, SHUFFLED)
     checked = [result for result in results if SHUFFLED in result["work"]["methods"]]
     introduction = (
-        f"{command('trusted')}. Each draw has its own trusted rows and its own seed, and every method\n"
-        "runs at one rate and budget. The cells give points of test accuracy over uniform, which has\n"
-        "the trusted rows, with 95% intervals over the draws. Where the policy does not win its trial, `general` is\n"
-        "what runs. News is NoisyAG-News (Huang and others), with 20% wrong crowd labels unless the row\n"
-        "says otherwise. The half-and-half pools are made from its true labels."
+        f"{command('trusted')}. Each draw has its own trusted rows and seed, and every method runs\n"
+        "at one rate and budget. The cells give points of test accuracy over uniform with the trusted\n"
+        "rows in training, with 95% intervals over the draws. Where the policy does not win its trial,\n"
+        "`general` is what runs. News is NoisyAG-News, with 20% wrong crowd labels unless the row says\n"
+        "otherwise. The half-and-half pools are made from its true labels."
     )
     return titled(
         "## Trusted labels",

@@ -104,5 +104,12 @@ def test_each_pipeline_runs_both_stages(name, image_folder, text_folder, monkeyp
 
 
 def test_the_demo_shows_the_policy_ahead_of_uniform():
-    uniform, learned = json.loads(cli("demo", "--json").stdout)["rows"]
-    assert len(learned["accuracies"]) >= 5 and learned["accuracy"] > uniform["accuracy"]
+    uniform, learned, *_ = json.loads(cli("demo", "--json").stdout)["rows"]
+    assert len(learned["accuracies"]) >= 5 and learned["accuracy"] > uniform["accuracy"] + 0.02
+
+
+def test_the_trusted_labels_example_runs():
+    (block,) = blocks("trusted.md", "python")
+    exec(block, names := {})
+    inputs, labels = next(iter(names["batches"]))
+    assert names["policy"].about["trial"]["beats_uniform"] and ((inputs[:, 0] > 0) == labels).sum() >= 29

@@ -18,6 +18,7 @@ from ndf.comparison import training_runner
 from ndf.comparison.runner import Job
 from ndf.data.labels import with_noise
 from ndf.devices import threads
+from ndf.labels import embeddings as screening
 from ndf.labels import out_of_fold
 from ndf.progress import SILENT
 from ndf.selectors.methods import UNIFORM

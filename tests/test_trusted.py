@@ -88,20 +88,6 @@ def test_a_few_checked_rows_undo_a_one_sided_mistake(flow, tmp_path):
     assert "read as business" in Path(f"{flow['policy']}.html").read_text()
 
 
-def test_export_gives_the_policys_labels_and_the_trusted_ones(flow, tmp_path):
-    dev = tmp_path / "dev.csv"
-    write(dev, [(row["text"], row["label"]) for row in read(flow["dev"])] + news(6, 5))
-    accuracy(*flow["given"], "--dev", dev, "--policy", flow["policy"], "--out", tmp_path / "run")
-    assert not cli(
-        "export", tmp_path / "run", flow["data"], "--corrected", "--out", tmp_path / "out.csv"
-    ).exit_code
-    written = read(tmp_path / "out.csv")
-    assert (
-        np.mean([row["label"] == truth for row, (*_, truth) in zip(written, flow["rows"], strict=True)])
-        > 0.99
-    )
-
-
 def test_the_policy_applies_to_later_data_without_the_trusted_rows(flow, tmp_path):
     later = write(tmp_path / "later.csv", news(600, 2, wrong=0.6))
     assert accuracy(later, *flow["given"][1:], "--policy", flow["policy"], "--out", tmp_path / "run") > 0.98

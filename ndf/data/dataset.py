@@ -90,6 +90,7 @@ class Data:
     classes: tuple[str, ...]
     label_noise: float = 0.0
     labels: str | None = None
+    encoding: str | None = None  # Its text files have this encoding, and so do those of a dev set.
     paths: tuple[Path, ...] = ()  # These local files and folders were read, so no output may replace them.
     notes: tuple[str, ...] = ()  # These say what was inferred, for the user to check.
     groups: Tensor | None = None  # Training rows with one number here are copies, or have one owner.

@@ -108,6 +108,7 @@ def load_data(
         classes=classes,
         label_noise=label_noise,
         labels=labels and Path(labels).name,
+        encoding=encoding,
         paths=input_paths(name, test, labels_file),
         notes=() if source.built_in else tuple(about["notes"]),
         groups=tensors["groups"],

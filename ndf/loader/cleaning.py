@@ -20,6 +20,7 @@ from ndf.labels.cleaning import require_trusted
 from ndf.labels.fixed_features import wide_features
 from ndf.labels.pool import Pool
 from ndf.loader import batches
+from ndf.loader.lengths import checked_lengths
 from ndf.loader.reader import Reader
 from ndf.policy.label_policy import LabelPolicy
 from ndf.policy.policy import Policy
@@ -77,6 +78,14 @@ def clean(dataset: Any, policy: str | Path | Policy, dev: Any = None) -> Cleaned
         keep, labels = screen.keep, labels if screen.labels is None else screen.labels
     rows = torch.cat([torch.arange(size), size + examples.added])
     return Cleaned(dataset, dev, rows[keep].tolist(), labels[keep].tolist())
+
+
+def cleaned_once(dataset: Any, policy: LabelPolicy, lengths: Any) -> tuple[Cleaned, Any]:
+    """Return the data set as the policy leaves it, unless `clean` made it, and its examples' lengths."""
+    if isinstance(dataset, Cleaned):
+        return dataset, lengths
+    cleaned, known = clean(dataset, policy), checked_lengths(lengths, len(dataset))
+    return cleaned, None if known is None else known[cleaned.rows]
 
 
 def _require_fit(policy: LabelPolicy, examples: Examples) -> None:

@@ -10,13 +10,14 @@ from torch.utils.data import default_collate
 
 from ndf.errors import NdfError
 from ndf.loader import batches
+from ndf.loader.cleaning import cleaned_once
 from ndf.loader.lengths import checked_lengths
 from ndf.loader.loop import Batches, Plan
 from ndf.loader.reader import Reader
 from ndf.loader.scorer import Scorer
 from ndf.loader.streams import StreamBatches
 from ndf.policy.policy import Policy
-from ndf.selectors.methods import DEFAULT, Method, find_method
+from ndf.selectors.methods import DEFAULT, UNIFORM, Method, find_method
 
 
 def select(
@@ -54,6 +55,8 @@ def select(
             raise NdfError(f"the policy chooses the examples and their order; leave out {name}=")
     method = policy if isinstance(policy, Method) else find_method(policy)
     require_no_held_out_data(method)
+    if method.cleaner:
+        dataset, lengths, method = *cleaned_once(dataset, method.cleaner, lengths), UNIFORM
     if method.needs.scores and model is None:
         raise NdfError(f"{method.name} scores candidates with a forward pass; pass model=")
     size = batches.size_if_known(dataset)

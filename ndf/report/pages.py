@@ -53,6 +53,9 @@ def _example(data: Data, row: int, remark: str) -> Example:
 
 
 def _selection_section(page: Page, data: Data | None, method: Method, selection: Record | None) -> None:
+    if method.cleaner:
+        page.section(f"What {method.name} learned", " ".join(method.cleaner.about.get("lessons", ())))
+        return
     drops = bool(selection and selection["most_dropped"])
     nothing = "It dropped nothing that passed the screen." if method.screen else "It dropped nothing."
     note = "" if drops or data is None else nothing

@@ -126,7 +126,7 @@ def learn_from_trusted(task: LabelTask, seed: int, progress: Progress) -> Policy
         hint = "More trusted rows may show more." if corrected or not twins else "No checked label was wrong."
         about["trial"] = trial | {"beats_uniform": False}
         about["finding"] = (
-            f"Dropping or relabelling did not clearly help ({scores}), so the saved policy is {DEFAULT}. {hint}"
+            f"Changing labels did not clearly help ({scores}), so the saved policy is {DEFAULT}. {hint}"
         )
     return replace(policy, about=about | {"seconds": round(time.perf_counter() - start, 2), "workers": 1})
 

@@ -96,8 +96,7 @@ class Method:
             self.policy.require_fit(classes)
 
     def __call__(self, context: Context) -> Selector:
-        if self.cleaner and not self.screen:
-            raise NdfError(f"{self.name} acts before training; train on ndf.clean(dataset, policy) instead")
+        assert self.screen or not self.cleaner
         if self.learned:
             return FORMATS[self.learned.version].selector(context, self.learned)
         return BASELINES[self.baseline](context, *self.settings)

@@ -1,9 +1,10 @@
 """One file for each command. Each imports what it needs when it runs, which keeps `ndf --help` quick."""
 
-from ndf.cli.commands import apply_policy, compare, demo, inspect, predict, train_policy
+from ndf.cli.commands import apply_policy, compare, demo, inspect, predict, sample, train_policy
 
 ALL = (
     demo.demo,
+    sample.sample,
     train_policy.train_policy,
     apply_policy.apply_policy,
     compare.compare,

@@ -7,6 +7,7 @@ import click
 
 import ndf
 from ndf.cli import options
+from ndf.cli.commands.sample import dev
 
 
 @click.command("apply-policy")
@@ -14,6 +15,7 @@ from ndf.cli import options
     "--policy", metavar="FILE|NAME", show_default="general; with --screen, uniform", help=options.POLICY_HELP
 )
 @click.option("--out", metavar="DIR", type=Path, required=True, help="The run folder to write.")
+@dev
 @options.screen
 @options.training
 @options.recipe

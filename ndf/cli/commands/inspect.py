@@ -12,6 +12,7 @@ def inspect(as_json: bool, policy: str) -> None:
     """Show where a policy came from and what it keeps."""
     from ndf.cli.display import show
     from ndf.policy.file import metadata
+    from ndf.report.label_page import cases_table
     from ndf.report.tables import keep_table, policy_facts
     from ndf.selectors import methods
     from ndf.selectors.baselines import BASELINES
@@ -22,6 +23,16 @@ def inspect(as_json: bool, policy: str) -> None:
         setting = f" In {method.baseline}:X, X is {baseline.setting}." if baseline.setting else ""
         record = {"baseline": method.baseline, "rule": baseline.rule, "setting": baseline.setting}
         show(as_json, record, f"{method.name} is a baseline. {baseline.rule}{setting}")
+        return
+    if method.cleaner:
+        about = method.cleaner.about
+        show(
+            as_json,
+            metadata(method.cleaner),
+            cases_table(about["cases"]),
+            *about["lessons"],
+            about["finding"],
+        )
         return
     saved, keeps = metadata(method.policy), methods.keep_table(method.policy)
     finding = method.policy.about.get("finding", "")
