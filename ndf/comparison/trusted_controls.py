@@ -27,7 +27,8 @@ class Recalibrated(Method):
     def finish(self, run: Run, train: Split, test: Split) -> dict[str, float]:
         assert self.screen
         dev = train.take((~self.screen.keep).nonzero()[:, 0])
-        logits = recalibrated(*(run.training.logits(each).cpu() for each in (dev, test)), dev.labels.cpu())
+        known, asked = (run.training.logits(each).cpu() for each in (dev, test))
+        logits = recalibrated(known, asked, dev.labels.cpu())
         labels = test.labels.cpu()
         return {
             "test_accuracy": accuracy_of(logits.argmax(1), labels),

@@ -78,8 +78,9 @@ def row_ids(inputs: Tensor) -> list[str]:
 def with_trusted(data: Data, dev: str | Path | Rows, say: Say) -> tuple[Data, Trusted]:
     """Return the data with the trusted rows in it. Each replaces its twins, or else is added at the end."""
     rows = dev if isinstance(dev, Rows) else _read(dev, data)
-    truth = _labels(rows, data, say)
-    rows, truth = rows.take(np.flatnonzero(truth != UNLABELLED)), torch.from_numpy(truth[truth != UNLABELLED])
+    labels = _labels(rows, data, say)
+    labelled = np.flatnonzero(labels != UNLABELLED)
+    rows, truth = rows.take(labelled), torch.from_numpy(labels[labelled])
     hashes = row_hashes(data.train.inputs)
     inputs = _inputs(rows, data, say)
     usable = _not_tested(data, hashes, row_hashes(inputs), rows.where, say)

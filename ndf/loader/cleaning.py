@@ -132,6 +132,7 @@ def _parts(example: Any) -> tuple[Tensor, int]:
     )
     if (key := _label_key(example)) is None:
         raise unreadable
+    others: list[Any]
     if isinstance(example, Mapping):
         others = [name for name in INPUT_KEYS if name in example] or [name for name in example if name != key]
     else:

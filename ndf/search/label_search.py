@@ -71,7 +71,7 @@ class LabelSearch:
         return returns
 
     def learn(self, dev: Tensor, random: torch.Generator) -> Learned:
-        """Fit the model of mistakes to these trusted rows, and find the thresholds by evolution strategies."""
+        """Fit the model of mistakes to these trusted rows, and find thresholds by evolution strategies."""
         pool, rows = self.pool, self.pool.unchecked
         given, truth = pool.trusted.given, pool.trusted.labels[dev]
         mistakes, similarity = fit_mistakes(pool.scores, given, dev, truth), pool.similarity(dev)[rows]

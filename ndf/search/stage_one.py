@@ -106,8 +106,9 @@ def train_policy(
             loaded, setup = prepare(goal.data or data, run, progress, ranks)
             setup, rows = _built_in(loaded, setup, run, config, goal.trusted)
             about, subset = loaded.describe(), loaded.train.take(rows)
-            trusted = goal.trusted and loaded.train.take(goal.trusted.rows)
-            search = Search(config, setup, TensorSource(subset), measure, trusted and TensorSource(trusted))
+            trusted = loaded.train.take(goal.trusted.rows) if goal.trusted else None
+            judged = TensorSource(trusted) if trusted else None
+            search = Search(config, setup, TensorSource(subset), measure, judged)
             fingerprint = subset.fingerprint() + (trusted.fingerprint() if trusted else "")
         if len(search.subset) < MIN_SUBSET:
             raise NdfError(

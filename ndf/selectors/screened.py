@@ -27,5 +27,7 @@ class Screen(Stateful):
         return int((~self.keep).sum())
 
     def take(self, rows: Tensor) -> "Screen":
-        columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return replace(self, **columns)
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(
+            self, doubt=self.doubt[rows], rival=self.rival[rows], keep=self.keep[rows], labels=labels
+        )
