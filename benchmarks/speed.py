@@ -28,7 +28,7 @@ THROUGHPUT = {
     "convnet": ("cifar10", 20),
     "resnet32": ("cifar10", 6),
     "resnet18": ("cifar10", 3),
-    "lstm": ("imdb", 40),
+    "lstm": ("imdb", 128),  # This is two whole windows of batches that are grouped by length.
 }
 
 

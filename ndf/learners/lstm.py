@@ -23,8 +23,10 @@ class Lstm(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = trimmed(tokens).T.long()  # [length, n]
+        # On a CPU, this has a quicker backward pass than the embedding's own look-up.
+        words = self.embedding.weight.index_select(0, tokens.flatten()).unflatten(0, tokens.shape)
         with torch.autocast("cuda", enabled=False):  # cuDNN would use float16, whose gradients underflow
-            states, _ = self.lstm(self.embedding(tokens))
+            states, _ = self.lstm(words)
         # Padding then never wins the max.
         states = states - 2 * (tokens == PAD).unsqueeze(-1).to(states.dtype)
         return self.head(states.max(0).values)

@@ -55,10 +55,14 @@ def lengths_of(tokens: Tensor) -> Tensor:
 
 
 def trimmed(tokens: Tensor) -> Tensor:
-    """Cut off the padding that every row has. An accelerator keeps it, since finding it would mean a wait."""
+    """Cut off the padding that every row has. An accelerator keeps it, since finding it would mean a wait.
+
+    The width is rounded up by at most an eighth, because the CPU's kernels are built anew for each shape.
+    """
     if not tokens.is_cpu or torch.compiler.is_compiling():
         return tokens
-    return tokens[:, : int(lengths_of(tokens).max())]
+    longest = int(lengths_of(tokens).max())
+    return tokens[:, : longest + -longest % (1 << max(0, longest.bit_length() - 4))]
 
 
 def _normalised(text: str) -> str:
