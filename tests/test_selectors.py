@@ -95,6 +95,15 @@ def test_infobatch_halves_the_easy_doubles_their_weight_and_ends_on_everything()
     assert not scripted.scored
 
 
+def test_seta_leaves_out_the_easiest_and_the_hardest_group_in_turn_and_ends_on_every_group():
+    losses = torch.tensor([0.01, 1, 2, 3, 4]).repeat_interleave(torch.tensor([600, 100, 100, 100, 100]))
+    order = Scripted(Method("seta", baseline="seta", settings=(0.0,)), losses, steps=800).order
+    first, second, third = order[:2300].split([1000, 400, 900])
+    assert sorted(first.tolist()) == sorted(order[7000:].tolist()) == list(range(1000))
+    assert sorted(second.tolist()) == list(range(600, 1000)) and sorted(third.tolist()) == list(range(900))
+    assert len(run("seta", losses, steps=200).order[:1000].unique()) < 970
+
+
 def test_the_remembered_filter_keeps_the_unseen_and_never_scores():
     scripted = Scripted(Method("p", drop_easy()), EASY_THEN_HARD, steps=400)
     assert sorted(scripted.order[:1000].tolist()) == list(range(1000))

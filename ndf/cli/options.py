@@ -10,8 +10,8 @@ from ndf.cli import data_options
 Decorator = Callable[[Any], Any]
 POLICY_HELP = (
     "A policy file; a shipped policy: general, general-losses, mnist, cifar10, imdb; or a baseline: "
-    "uniform, sequential, with-replacement, randdrop, self-paced, hardest, infobatch, selective-backprop, "
-    "rho-loss, online-order, online-order-featureless."
+    "uniform, sequential, with-replacement, randdrop, self-paced, hardest, infobatch, seta, "
+    "selective-backprop, rho-loss, online-order, online-order-featureless."
 )
 
 

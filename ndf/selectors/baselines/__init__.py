@@ -9,6 +9,7 @@ from ndf.selectors.baselines import (
     rho_loss,
     selective_backprop,
     self_paced,
+    seta,
 )
 from ndf.selectors.protocol import Selector
 
@@ -20,6 +21,7 @@ BASELINES: dict[str, type[Selector]] = {
     "self-paced": self_paced.SelfPaced,
     "hardest": hardest.Hardest,
     "infobatch": infobatch.InfoBatch,
+    "seta": seta.SeTa,
     "selective-backprop": selective_backprop.SelectiveBackprop,
     "rho-loss": rho_loss.RhoLoss,
     "online-order": online_order.OnlineOrder,
