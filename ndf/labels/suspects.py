@@ -1,7 +1,7 @@
-"""Suspect labels, found from the outputs that training produces anyway.
+"""How much a run's learner disagreed with each label, from the outputs that training produces anyway.
 
 An example's output comes before the step that learns from it, so it is close to a held-out prediction until
-the learner starts to memorise.
+the learner starts to memorise. It ranks the labels, but cannot tell wrong ones from hard ones: `audit` does.
 """
 
 from dataclasses import dataclass
@@ -12,15 +12,15 @@ from torch import Tensor
 from ndf.policy.table import ExampleTable
 from ndf.selectors.screened import Screen
 
+SUSPECT = 0.5  # A label is suspect if its score is above this.
+
 
 @dataclass(frozen=True)
 class Suspects:
     """Each tensor has one entry for each row of the training split."""
 
     times: Tensor
-    scores: (
-        Tensor  # A score is above a half where another class led, and NaN if the row was never trained on.
-    )
+    scores: Tensor  # These run from 0 to 1, and are NaN where nothing is known of the row.
     runners_up: Tensor
 
     def order(self) -> Tensor:
