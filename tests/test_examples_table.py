@@ -25,11 +25,15 @@ def test_wrong_labels_head_the_table_under_their_line_numbers(tmp_path):
     assert all({row["label"], row["likelier_label"]} == {"low", "'=high"} for row in rows[: len(wrong)])
     assert not any(row["likelier_label"] for row in rows[len(wrong) :])
     assert sum(int(row["times_trained"]) for row in rows) == result["examples_trained"]
-    assert f"row {rows[0]['example']}, likelier" in (tmp_path / "run" / "report.html").read_text()
+    line = (tmp_path / "table.csv").read_text().splitlines()[int(rows[0]["example"]) - 1]
+    cells = "<td>{}</td><td>{}</td></tr>".format(*line.split(","))
+    assert cells in (tmp_path / "run" / "report.html").read_text()
+    assert result["estimated_wrong_labels"] == pytest.approx(len(wrong), abs=1)
 
 
 @pytest.mark.parametrize("policy", ["uniform", "online-order"])
-def test_an_example_never_trained_on_has_no_score(digits, policy, tmp_path):
+def test_in_large_data_an_example_never_trained_on_has_no_score(digits, policy, tmp_path, monkeypatch):
+    monkeypatch.setattr("ndf.training.auditing.QUICK_ROWS", 200)
     ndf.apply_policy(digits, policy, tmp_path, epochs=0.5)
     rows = examples(tmp_path)
     assert sorted(int(row["example"]) for row in rows) == list(range(len(digits.train)))
@@ -47,6 +51,11 @@ def test_accuracy_by_class_with_a_label_that_training_never_had(table_file, tmp_
     result = json.loads(cli("apply-policy", table_file, *options).stdout)
     found = {row["class"]: (row["examples"], row["accuracy"]) for row in result["by_class"]}
     assert found == {"(not in training)": (1, 0), "=high": (1, 1), "low": (3, 2 / 3)}
+    assert [(row["precision"], row["predicted_as"]) for row in result["by_class"]] == [
+        (None, {"=high": 1}),
+        (1 / 3, {"=high": 1}),
+        (1, {"=high": 1, "low": 2}),
+    ]
     assert (result["test_accuracy"], result["balanced_accuracy"]) == pytest.approx((3 / 5, 5 / 9))
 
 

@@ -42,7 +42,7 @@ def reports(text_folder, image_folder, tmp_path_factory):
 
 
 @pytest.mark.parametrize("width", [1400, 360])
-@pytest.mark.parametrize(("name", "plots"), [("policy", 7), ("run", 5), ("comparison", 6)])
+@pytest.mark.parametrize(("name", "plots"), [("policy", 5), ("run", 3), ("comparison", 5)])
 def test_a_report_opens_offline_by_itself_and_fits_the_window(browser, reports, name, plots, width, tmp_path):
     report, plot_folder = reports[name]
     alone = shutil.copy(report, tmp_path / "alone.html")

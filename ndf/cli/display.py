@@ -1,19 +1,24 @@
 """Results on stdout, progress on stderr."""
 
 import json
-import sys
-from collections.abc import Iterator
+import shlex
+import textwrap
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import click
 from rich import box, progress
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from ndf.cli import data_options
 from ndf.progress import Progress, speaks
-from ndf.report.tables import Table
+from ndf.report.tables import NONE, Table
+
+WIDTH = 100  # No table is wider than this many columns.
 
 
 class Bars(Progress):
@@ -54,23 +59,48 @@ def show(as_json: bool, record: Any, *parts: Table | str) -> None:
     if as_json:
         click.echo(json.dumps(record, allow_nan=False))
         return
-    console = Console(width=None if sys.stdout.isatty() else 220)
+    terminal = Console()
+    console = Console(width=min(terminal.width, WIDTH) if terminal.is_terminal else WIDTH)
     for part in parts:
         if isinstance(part, str):
             click.echo(part)
-        else:
-            click.echo(part.title)
-            console.print(_fitted(part, console))
+            continue
+        click.echo(textwrap.fill(part.title, console.width))
+        for drawn in _fitted(part, console.width):
+            console.print(drawn)
 
 
-def _fitted(table: Table, console: Console) -> RichTable:
-    """A table too wide for the terminal is turned on its side."""
+def next_steps(steps: Mapping[str, str]) -> str:
+    """`steps` gives the command that serves each purpose."""
+    return "\n".join(f"Next, {purpose}:\n  {command}" for purpose, command in steps.items())
+
+
+def data_arguments(settings: Mapping[str, Any]) -> str:
+    """Write DATA and its options as the user gave them, for a command that they can paste."""
+    words = [settings["data"]]
+    for name in data_options.OPTIONS:
+        if name == "header" and settings[name] is not None:
+            words.append("--header" if settings[name] else "--no-header")
+        elif name == "inputs":
+            words += [word for value in settings[name] for word in ("--input", value)]
+        elif settings[name]:
+            words += [f"--{name.replace('_', '-')}", str(settings[name])]
+    return shlex.join(words)
+
+
+def _fitted(table: Table, width: int) -> Iterator[RichTable]:
+    """A wide table comes in parts that each repeat its first column. Empty columns are left out."""
     lines = [table.header, *table.rows] if table.header else table.rows
-    if table.header and sum(max(map(len, column)) + 3 for column in zip(*lines, strict=True)) > console.width:
-        lines = list(zip(*lines, strict=True))
-    drawn = RichTable(box=box.SIMPLE_HEAD, show_header=bool(table.header))
-    for heading in lines[0]:
-        drawn.add_column(Text(heading), overflow="fold")
-    for line in lines[bool(table.header) :]:
-        drawn.add_row(*map(Text, line))
-    return drawn
+    first, *others = zip(*lines, strict=True)
+    parts = [[first]]
+    for column in (column for column in others if set(column[bool(table.header) :]) != {NONE}):
+        if len(parts[-1]) > 1 and sum(max(map(cell_len, each)) + 3 for each in (*parts[-1], column)) >= width:
+            parts.append([first])
+        parts[-1].append(column)
+    for columns in parts:
+        drawn = RichTable(box=box.SIMPLE_HEAD, show_header=bool(table.header))
+        for column in columns:
+            drawn.add_column(Text(column[0]), overflow="fold")
+        for line in list(zip(*columns, strict=True))[bool(table.header) :]:
+            drawn.add_row(*map(Text, line))
+        yield drawn

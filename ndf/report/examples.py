@@ -7,26 +7,49 @@ from torch import Tensor
 
 from ndf import files
 from ndf.data.dataset import Data
-from ndf.labels.suspects import Suspects
+from ndf.labels.suspects import SUSPECT, Suspects
+from ndf.selectors.screened import Screen
+
+DROPPED, RELABELLED = "dropped", "relabelled"
 
 
-def examples_csv(data: Data, suspects: Suspects) -> str:
+def relabelled(data: Data, screen: Screen | None) -> Tensor:
+    """Mark the examples that trained with another label than they were given."""
+    if screen is None or screen.labels is None:
+        return torch.zeros(len(data.train), dtype=torch.bool)
+    return screen.keep.cpu() & (screen.labels.cpu() != data.train.labels)
+
+
+def likelier_labels(data: Data, suspects: Suspects, screen: Screen | None) -> Tensor:
+    """Give another class for each example whose label is suspect or was replaced, and −1 for the rest."""
+    others = suspects.runners_up.long().where(suspects.scores > SUSPECT, -1)
+    if screen is None or screen.labels is None:
+        return others
+    return screen.labels.cpu().where(relabelled(data, screen), others)
+
+
+def examples_csv(data: Data, suspects: Suspects, screen: Screen | None) -> str:
     """Write it with Arrow, since there may be millions of rows."""
     import pyarrow as pa
     from pyarrow import csv
 
-    def column(values: Sequence[str | int], rows: Tensor, blank: Tensor | None = None) -> pa.Array:
-        cells = [*map(files.inert, values)] if isinstance(values[0], str) else values
-        return pa.array(cells).take(pa.array(rows.numpy(), mask=None if blank is None else blank.numpy()))
-
     order = suspects.order()
-    scores = suspects.scores[order]
+
+    def column(values: Sequence[str | int], places: Tensor) -> pa.Array:
+        """A negative place is left blank."""
+        # A file's rows have numbers, and the trusted rows that are added after them have names.
+        cells = [files.inert(str(value)) for value in values] if isinstance(values[-1], str) else values
+        return pa.array(cells).take(pa.array(places[order].numpy(), mask=(places[order] < 0).numpy()))
+
     table = {
-        "example": column(data.names(), order),
-        "label": column(data.classes, data.train.labels[order]),
+        "example": column(data.names(), torch.arange(len(order))),
+        "label": column(data.classes, data.train.labels),
         "times_trained": suspects.times[order].numpy(),
-        "suspicion": pa.array(torch.round(scores.double(), decimals=5).numpy(), from_pandas=True),
-        "likelier_label": column(data.classes, suspects.runners_up[order], blank=~(scores > 0.5)),
+        "suspicion": pa.array(suspects.scores[order].double().round(decimals=6).numpy(), from_pandas=True),
+        "likelier_label": column(data.classes, likelier_labels(data, suspects, screen)),
     }
+    if screen:
+        actions = torch.where(screen.keep.cpu(), 2 * relabelled(data, screen) - 1, 0)
+        table["screening"] = column((DROPPED, RELABELLED), actions)
     csv.write_csv(pa.table(table), text := pa.BufferOutputStream())
     return text.getvalue().to_pybytes().decode()

@@ -29,6 +29,9 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     plots: list[tuple[str, str]] = field(default_factory=list)  # caption, image
     galleries: dict[str, list[Example]] = field(default_factory=dict)
+    records: list[Table] = field(
+        default_factory=list
+    )  # These stand in for galleries, where the data is a table.
 
 
 def inline(png: bytes) -> str:

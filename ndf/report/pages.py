@@ -1,19 +1,20 @@
 """What goes on the page of a stage-one run, a stage-two run and a comparison."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ndf.data.dataset import Data
-from ndf.labels.suspects import Suspects
+from ndf.labels.suspects import SUSPECT, Suspects
 from ndf.policy.file import metadata
 from ndf.policy.policy import Policy
-from ndf.report import plots, tables
-from ndf.report.page import Example, Page, inline_picture
+from ndf.report import conclusions, plots, tables
+from ndf.report.examples import likelier_labels, relabelled
+from ndf.report.gallery import Gallery
+from ndf.report.page import Page
 from ndf.selectors.methods import Method, keep_table
 
 REPORT, PLOTS = "report.html", "plots"
-EXCERPT = 320
 MOST_SUSPECTS = 24
 COSTS = {"examples_trained": "examples trained", "train_seconds": "seconds"}
 
@@ -21,8 +22,9 @@ Record = Mapping[str, Any]
 Curves = Mapping[str, Sequence[Sequence[Record]]]  # by method, then by seed
 
 
-def _accuracy_plots(page: Page, curves: Curves, y_name: str) -> None:
-    for cost, x_name in COSTS.items():
+def _accuracy_plots(page: Page, curves: Curves, y_name: str, costs: Iterable[str] = COSTS) -> None:
+    for cost in costs:
+        x_name = COSTS[cost]
         lines = {
             name: [[(point[cost], point["test_accuracy"]) for point in curve] for curve in seeds]
             for name, seeds in curves.items()
@@ -31,68 +33,69 @@ def _accuracy_plots(page: Page, curves: Curves, y_name: str) -> None:
 
 
 def _policy_plots(page: Page, policy: Policy) -> None:
-    what = "Keep probability" if policy.mode == "filter" else "Priority"
-    keeps = keep_table(policy)
-    for name, kind in zip(("keep", "keep_otherwise"), keeps.get("climates", [""]), strict=False):
-        caption = f"{what} by difficulty and progress {kind}".strip()
-        page.plot(caption, plots.keep_chances, keeps | {"keep": keeps[name]})
+    page.sections[-1].tables += tables.keep_tables(keep_table(policy))
     if policy.about.get("returns"):
         about = policy.about
         page.plot("Stage one: return by episode", plots.returns, about["returns"], about["uniform_returns"])
 
 
-def _example(data: Data, row: int, remark: str) -> Example:
-    name = data.names()[row]
-    caption = (
-        f"label {data.classes[data.train.labels[row]]}\n{'row ' * isinstance(name, int)}{name}\n{remark}"
-    )
-    shown = data.encoder.show(data.train.inputs[row])
-    if isinstance(shown, str):
-        return Example(caption.replace("\n", ", "), text=shown[:EXCERPT] + "…" * (len(shown) > EXCERPT))
-    return Example(caption, image=inline_picture(shown))
-
-
-def _selection_section(page: Page, data: Data | None, method: Method, selection: Record | None) -> None:
+def _selection_section(page: Page, show: Gallery | None, method: Method, selection: Record | None) -> None:
     if method.cleaner:
-        page.section(f"What {method.name} learned", " ".join(method.cleaner.about.get("lessons", ())))
+        page.section(
+            f"What the policy {method.name} learned", " ".join(method.cleaner.about.get("lessons", ()))
+        )
         return
     drops = bool(selection and selection["most_dropped"])
     nothing = "It dropped nothing that passed the screen." if method.screen else "It dropped nothing."
-    note = "" if drops or data is None else nothing
+    note = "" if drops or show is None else nothing
     if method.learned and method.learned.mode != "filter":
-        note = "For an ordering, kept means drawn from the pool, and dropped means left for later."
-    section = page.section(f"What {method.name} keeps", note)
+        note = "It orders the examples, so kept means drawn when offered, and dropped means left for later."
+    section = page.section(
+        f"What the policy {method.name} chose" if method.name else "What the policy chose", note
+    )
     if method.policy:
         _policy_plots(page, method.policy)
-    if data and selection and drops:
+    if show and selection and drops:
         page.plot("Drops by difficulty over time", plots.drops, selection)
-        page.plot("Keep rate by class", plots.keep_by_class, selection, data.classes)
+        page.plot("Keep rate by class", plots.keep_by_class, selection, show.data.classes)
         for title, name in (("Most kept", "most_kept"), ("Most dropped", "most_dropped")):
-            section.galleries[title] = [
-                _example(data, entry["row"], f"kept {entry['kept']} of {entry['offered']}")
-                for entry in selection[name]
-            ]
+            remarks = {each["row"]: f"{each['kept']} of {each['offered']}" for each in selection[name]}
+            show(section, title, {"kept": remarks})
 
 
-def _screen_section(page: Page, data: Data | None, method: Method) -> None:
-    if data and (screen := method.screen):
-        labels, size = data.train.labels, len(data.classes)
-        counts = (each.bincount(minlength=size).tolist() for each in (labels, labels[~screen.keep.cpu()]))
-        rows = [
-            [name, f"{had:,}", f"{lost:,}"] for name, had, lost in zip(data.classes, *counts, strict=True)
-        ]
-        note = f"It left out {screen.left_out:,} examples, and costs a run {tables.duration(screen.seconds)}."
-        table = tables.Table("By label", ["label", "examples", "left out"], rows)
-        page.section("Screening", note).tables.append(table)
+def _screen_section(page: Page, data: Data, method: Method) -> None:
+    if screen := method.screen:
+        labels, changed = data.train.labels, relabelled(data, screen)
+        groups = {"examples": labels, "left out": labels[~screen.keep.cpu()]}
+        note = f"It left out {screen.left_out:,} examples"
+        if screen.labels is not None:
+            groups |= {"given another label": labels[changed], "given this one": screen.labels.cpu()[changed]}
+            note += f" and relabelled {int(changed.sum()):,}"
+        counts = (each.bincount(minlength=len(data.classes)).tolist() for each in groups.values())
+        rows = [[name, *map("{:,}".format, row)] for name, *row in zip(data.classes, *counts, strict=True)]
+        section = page.section("Screening", f"{note}, and costs a run {tables.duration(screen.seconds)}.")
+        section.tables.append(tables.Table("By label", ["label", *groups], rows))
 
 
-def _suspects_section(page: Page, data: Data, suspects: Suspects) -> None:
-    doubted = int((suspects.scores > 0.5).sum())
-    note = f"Another class looks likelier for {doubted:,} examples. The whole table is examples.csv."
-    page.section("Suspect labels", note).galleries["Most suspect"] = [
-        _example(data, row, f"likelier {data.classes[suspects.runners_up[row]]}, {suspects.scores[row]:.2f}")
-        for row in suspects.order()[: min(doubted, MOST_SUSPECTS)].tolist()
-    ]
+def _suspects_section(page: Page, show: Gallery, method: Method, result: Record, suspects: Suspects) -> None:
+    data, count = show.data, int((suspects.scores > SUSPECT).sum())
+    if result["estimated_wrong_labels"] is None:
+        note = f"The model preferred another class for {count:,} examples, which may be wrong or just hard."
+    else:
+        note = (
+            f"{conclusions.wrong_labels(result['estimated_wrong_labels'], len(data.train))} "
+            f"Suspicion is the chance that a label is wrong, and {count:,} are above a half."
+        )
+    note += " They are all in examples.csv. The command ndf export audits more thoroughly, held-out rows too."
+    likelier, rows = (
+        likelier_labels(data, suspects, method.screen),
+        suspects.order()[: min(count, MOST_SUSPECTS)],
+    )
+    remarks = {
+        "likelier": {row: data.classes[likelier[row]] for row in rows.tolist()},
+        "suspicion": {row: f"{suspects.scores[row]:.2f}" for row in rows.tolist()},
+    }
+    show(page.section("Suspect labels", note), "Most suspect", remarks)
 
 
 def policy_report(path: Path) -> Path:
@@ -102,7 +105,7 @@ def policy_report(path: Path) -> Path:
 def write_policy_report(path: Path, data: Data | None, policy: Policy, selection: Record | None) -> None:
     about = policy.about
     page = Page(f"Stage one on {tables.data_name(about['data'])}", about["finding"], Path(f"{path}.plots"))
-    _selection_section(page, data, Method("the policy", policy), selection)
+    _selection_section(page, Gallery(data) if data else None, Method("", policy), selection)
     page.section(
         "The final trial", "The full learner on the subset. Bands run from the lowest seed to the highest."
     )
@@ -117,15 +120,6 @@ def write_policy_report(path: Path, data: Data | None, policy: Policy, selection
     page.write(policy_report(path))
 
 
-def run_summary(result: Record) -> str:
-    return (
-        f"Test accuracy {result['test_accuracy']:.2%} ({result['balanced_accuracy']:.2%} balanced), "
-        f"after {result['examples_trained']:,} examples trained "
-        f"and {result['examples_scored']:,} scored in {tables.duration(result['train_seconds'])}."
-        + tables.overlap_note(result)
-    )
-
-
 def write_run_report(
     folder: Path,
     data: Data,
@@ -137,19 +131,29 @@ def write_run_report(
     sampler: Sequence[Record],
 ) -> None:
     settings = result["settings"]
-    title = f"{settings['learner']} on {tables.data_name(settings['data'])}, under {method.name}"
-    page = Page(title, run_summary(result), folder / PLOTS)
-    page.section("Training", "One seed. Points before the last read a fixed sample of the test split.")
-    _accuracy_plots(page, {method.name: [curve]}, "test accuracy, %")
-    page.sections[-1].tables.append(tables.class_table(result["by_class"]))
+    title = f"The {settings['learner']} model, trained on {tables.data_name(settings['data'])}"
+    page, show = Page(title, conclusions.run_conclusion(result), folder / PLOTS), Gallery(data)
+    note = (
+        "Precision is the share of the model's answers of a class that were right. "
+        "Recall is the share of the class that it found."
+    )
+    page.section("How good it is", note).tables += [
+        tables.class_table(result["by_class"]),
+        tables.confusion_table(result["by_class"]),
+    ]
+    if conclusions.selected(result):
+        measure = "The command ndf compare measures it against plain training, over several seeds."
+        page.section("Did choosing the data help?", f"{conclusions.whether_it_helped(result)} {measure}")
     _screen_section(page, data, method)
     if sampler:
-        page.section("The online sampler")
+        page.section("What the online sampler did")
         page.plot("Policy loss", plots.policy_loss, {method.name: [sampler]})
         page.plot("How often examples are drawn", plots.draws, sampler)
-    else:
-        _selection_section(page, data, method, selection)
-    _suspects_section(page, data, suspects)
+    elif method.cleaner or not result["use"]["plain"]:
+        _selection_section(page, show, method, selection)
+    _suspects_section(page, show, method, result, suspects)
+    page.section("Training", "Points before the last read a fixed sample of the test split.")
+    _accuracy_plots(page, {method.name: [curve]}, "test accuracy, %", ["examples_trained"])
     page.section("Settings").tables.append(tables.facts("Settings", settings))
     page.write(folder / REPORT)
 
@@ -167,10 +171,11 @@ def write_comparison_report(
     _accuracy_plots(page, {row["policy"]: row["curves"] for row in result["rows"]}, "test accuracy, %")
     if result["protocol"] == "strict":
         page.plot("Final accuracy against time", plots.final_accuracies, result, "train_seconds", "seconds")
-    for method in methods[:1]:  # Every method has the same screen, so it is shown once.
-        _screen_section(page, data, method)
+    if data and methods:  # With --screen, every method has the same one, so it is shown once.
+        _screen_section(page, data, methods[0])
+    show = Gallery(data) if data else None
     for method, row in zip(methods, result["rows"][1:], strict=True):
-        _selection_section(page, data, method, row["selection"])
+        _selection_section(page, show, method, row["selection"])
     page.section("Settings").tables.append(
         tables.facts("Settings", result["settings"] | {"seeds": result["seeds"]})
     )

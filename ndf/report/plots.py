@@ -67,17 +67,6 @@ def returns(axes: "Axes", searched: Sequence[float], uniform: Sequence[float]) -
     _legend(axes, entries, loc="lower right")
 
 
-def keep_chances(axes: "Axes", keeps: Mapping[str, Any]) -> None:
-    chances = np.array(keeps["keep"])
-    axes.imshow(chances, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for (row, column), chance in np.ndenumerate(chances):
-        colour = "white" if chance > 0.55 else "black"
-        axes.text(column, row, f"{chance:.0%}", ha="center", va="center", color=colour, fontsize=9)
-    axes.set_xticks(range(chances.shape[1]), [f"{progress:.0%}" for progress in keeps["progress"]])
-    axes.set_yticks(range(len(chances)), [f"{p:g}" for p in keeps["label_probability"]])
-    axes.set(xlabel="progress through the run", ylabel="p(label): easy below, hard above")
-
-
 def policy_loss(axes: "Axes", methods: Mapping[str, Sequence[Sequence[Mapping[str, Any]]]]) -> None:
     """One line a seed."""
     entries = {}

@@ -14,6 +14,7 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    shades: Sequence[Sequence[float]] = ()  # A page darkens each cell by this much, from 0 to 1.
 
 
 def duration(seconds: float) -> str:
@@ -171,9 +172,8 @@ def _caveats(row: Row) -> str:
 
 def overlap_note(result: Row) -> str:
     count = result.get("test_examples_in_training")
-    return (
-        f" {count:,} test examples also occur in training, which can flatter the accuracy." if count else ""
-    )
+    what = "example also occurs" if count == 1 else "examples also occur"
+    return f" {count:,} test {what} in training, which can flatter the accuracy." if count else ""
 
 
 def verdict(result: Row) -> str:
@@ -202,28 +202,72 @@ def flat_rows(result: Row) -> list[dict[str, Any]]:
     return [{name: row.get(name) for name in names} for row in rows]
 
 
-def keep_table(keeps: Row) -> Table:
-    grids = [keeps[name] for name in ("keep", "keep_otherwise") if name in keeps]
-    return Table(
-        f"{keeps['meaning']}, by difficulty and by progress through the run"
-        + (f", {' / '.join(keeps['climates'])}" if "climates" in keeps else ""),
-        ["p(label)", *(f"at {progress:.0%}" for progress in keeps["progress"])],
-        [
-            [f"{p:g}", *(" / ".join(map("{:.0%}".format, cell)) for cell in zip(*rows, strict=True))]
-            for p, *rows in zip(keeps["label_probability"], *grids, strict=True)
-        ],
-    )
+def keep_tables(keeps: Row) -> list[Table]:
+    """There is one table for each kind of run that the policy treats differently."""
+    header = ["the label's probability", *(f"at {progress:.0%}" for progress in keeps["progress"])]
+    levels = keeps["label_probability"]
+    names = [
+        f"{p:g}" + {0: " (hard, or wrong)", len(levels) - 1: " (easy)"}.get(n, "")
+        for n, p in enumerate(levels)
+    ]
+    return [
+        Table(
+            f"{keeps['meaning']}, as the run goes on{kind and ', '}{kind}",
+            header,
+            [[name, *map("{:.0%}".format, row)] for name, row in zip(names, keeps[grid], strict=True)],
+            shades=[[0.0, *row] for row in keeps[grid]],
+        )
+        for grid, kind in zip(("keep", "keep_otherwise"), keeps.get("climates", [""]), strict=False)
+    ]
+
+
+def _worst(title: str, classes: Sequence[Row], key: Callable[[Row], float]) -> tuple[str, Sequence[Row]]:
+    """Of many classes, a table shows those with the lowest key."""
+    if len(classes) <= MOST_CLASSES:
+        return title, classes
+    return f"{title}, the worst {MOST_CLASSES} of {len(classes):,}", sorted(classes, key=key)[:MOST_CLASSES]
 
 
 def class_table(classes: Sequence[Row]) -> Table:
-    """Of many classes, the least accurate."""
-    cut = len(classes) > MOST_CLASSES
-    shown = sorted(classes, key=lambda row: row["accuracy"])[:MOST_CLASSES] if cut else classes
+    title, shown = _worst("Test results by class", classes, lambda row: row["accuracy"])
+    rows = [
+        [
+            row["class"],
+            f"{row['examples']:,}",
+            NONE if row.get("precision") is None else f"{row['precision']:.1%}",
+            f"{row['accuracy']:.1%}",
+        ]
+        for row in shown
+    ]
+    return Table(title, ["class", "examples", "precision", "recall"], rows)
+
+
+def confusion_table(classes: Sequence[Row]) -> Table:
+    """A matrix, or for many classes its largest entries off the diagonal."""
+    cells = [(row["class"], *cell) for row in classes for cell in row["predicted_as"].items()]
+    names = list(dict.fromkeys([row["class"] for row in classes] + [cell[1] for cell in cells]))
+    if len(names) > MOST_CLASSES:
+        worst = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+        rows = [[label, answer, f"{count:,}"] for label, answer, count in worst[:MOST_CLASSES]]
+        return Table("The commonest confusions", ["label", "the model's answer", "examples"], rows)
+    counts = [[row["predicted_as"].get(name, 0) for name in names] for row in classes]
     return Table(
-        "Test accuracy by class" + f", the lowest {MOST_CLASSES} of {len(classes):,}" * cut,
-        ["class", "examples", "accuracy"],
-        [[row["class"], f"{row['examples']:,}", f"{row['accuracy']:.1%}"] for row in shown],
+        "Confusion matrix: labels down, answers across",
+        ["", *names],
+        [[row["class"], *map("{:,}".format, line)] for row, line in zip(classes, counts, strict=True)],
+        shades=[[0.0, *(count / sum(line) for count in line)] for line in counts],
     )
+
+
+def suspects_table(classes: Sequence[Row]) -> Table:
+    def share(row: Row) -> float:
+        return float(row["suspects"] / max(row["examples"], 1))
+
+    title, shown = _worst("Suspect labels by class", classes, lambda row: -share(row))
+    rows = [
+        [row["class"], f"{row['examples']:,}", f"{row['suspects']:,}", f"{share(row):.1%}"] for row in shown
+    ]
+    return Table(title, ["label", "examples", "suspect", "share"], rows)
 
 
 def facts(title: str, values: Row) -> Table:

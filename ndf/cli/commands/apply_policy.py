@@ -1,5 +1,6 @@
 """`ndf apply-policy`"""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +28,29 @@ from ndf.cli.commands.sample import dev
 @options.as_json
 def apply_policy(as_json: bool, policy: str | None, out: Path, **settings: Any) -> None:
     """Stage two: train the full learner on DATA under a policy."""
-    from ndf.cli.display import progress_bars, show
-    from ndf.report.pages import REPORT, run_summary
+    from ndf.cli.display import data_arguments, next_steps, progress_bars, show
+    from ndf.report import conclusions
+    from ndf.report.pages import REPORT
     from ndf.report.tables import class_table
 
+    data, folder = data_arguments(settings), shlex.quote(str(out))
     with progress_bars() as progress:
         result = ndf.apply_policy(
             options.load(settings), policy, out, distributed=True, progress=progress, **settings
         )
+    steps = {}
+    if conclusions.selected(result):
+        chosen = {"policy": policy or ("uniform" if settings["screen"] else "general")} | {
+            name: settings[name] for name in ("screen", "dev", "learner", "epochs")
+        }
+        flags = shlex.join(w for name, value in chosen.items() if value for w in (f"--{name}", str(value)))
+        steps["to measure whether it helps"] = f"ndf compare {data} {flags} --out {folder}-comparison"
+    steps["to audit every label"] = f"ndf export {folder} {data} --out {folder}-audit.csv"
     show(
         as_json,
         {**result, "out": str(out)},
         class_table(result["by_class"]),
-        run_summary(result),
-        f"Report: {out / REPORT}",
+        f"Report: {out / REPORT}\n",
+        conclusions.run_conclusion(result) + "\n",
+        next_steps(steps),
     )
