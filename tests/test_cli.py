@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,10 +14,13 @@ from released import V1
 from safetensors.torch import load_file
 
 from ndf import files
+from ndf.cli import main
+from ndf.cli.display import show
 from ndf.learners import LEARNERS
 from ndf.policy import features
 from ndf.policy.file import save_policy
 from ndf.policy.network import NetworkPolicy
+from ndf.report.tables import Table
 from ndf.search.algorithms import ALGORITHMS
 from ndf.search.algorithms.reinforce import initial_policy
 from ndf.selectors.baselines import BASELINES
@@ -79,7 +83,8 @@ def test_both_stages_and_inspect(tmp_path):
     assert "Stage one: return by episode" in Path(f"{path}.html").read_text()
     assert as_json("inspect", path)["about"] == learned["about"]
     shown = cli("inspect", path).stdout
-    assert "30% wrong labels" in shown and "at 90%" in shown and learned["about"]["finding"] in shown
+    assert "30% wrong labels" in shown and learned["about"]["finding"] in shown
+    assert "fingerprint" not in shown and "fingerprint" in cli("inspect", path, "--all").stdout
     assert "already exists" in refused("train-policy", "digits", "--out", path)
     assert (
         as_json("apply-policy", *noisy, "--policy", path, "--out", tmp_path / "run")["test_accuracy"] > 0.85
@@ -93,6 +98,24 @@ def test_the_run_folder_and_its_figures(image_run):
     assert {"model.safetensors", "settings.json", "report.html"} < {path.name for path in out.iterdir()}
     last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
     assert last["test_accuracy"] == result["test_accuracy"] and last["step"] == 65
+
+
+def test_a_run_ends_on_its_conclusion_and_on_commands_that_can_be_pasted(table_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
+    options = ("--label-noise", 0.2, "--header", "--input", "x", "--epochs", 1, "--out", tmp_path / "my run")
+    said = cli("apply-policy", table_file, *options).stdout
+    assert "0 scored" not in said and "has not been measured" in said and "are wrong" in said
+    compare, export = (shlex.split(line)[1:] for line in said.splitlines() if line.startswith("  ndf "))
+    assert main.commands["compare"].make_context("", compare[1:]).params["label_noise"] == 0.2
+    assert cli(*export).exit_code == 0 and (tmp_path / "my run-audit.csv").exists()
+
+
+def test_a_wide_table_is_printed_in_parts_that_fit(capsys):
+    rows = [[name, *(f"{name}-{column}" * 3 for column in range(12)), "–"] for name in ("first", "second")]
+    show(False, None, Table("Title " * 30, ["policy", *"abcdefghijkl", "empty"], rows))
+    printed = capsys.readouterr().out
+    assert max(map(len, printed.splitlines())) <= 100 and printed.count("policy") > 1
+    assert all(cell in printed for row in rows for cell in row[:-1]) and "empty" not in printed
 
 
 def test_a_result_is_replaced_only_on_request_and_only_by_a_finished_one(tmp_path):
@@ -227,7 +250,8 @@ def test_inspect_describes_every_kind_of_policy(name, tmp_path):
         save_policy(FORMAT_2[name], path := tmp_path / "p")
     found, shown = as_json("inspect", path), cli("inspect", path).stdout
     keep = torch.tensor(found["keeps"]["keep"])
-    assert found["format_version"] == 1 + (name in FORMAT_2) and found["keeps"]["meaning"] in shown
+    assert found["format_version"] == 1 + (name in FORMAT_2) and "ndf compare" in shown.splitlines()[-1]
+    assert ("keeps everything" if name == "everything" else found["keeps"]["meaning"]) in shown
     assert keep.shape == (7, 5) and 0 < keep.min() <= keep.max() <= 1
     assert (keep == 1).all() == (name == "everything")
 

@@ -32,6 +32,8 @@ class Originals:
 
     table: Any  # This is a pyarrow table.
     label: str
+    names: list[Any]  # Each row's file name, line or row, as in `Data.names`.
+    classes: np.ndarray  # Each row's own class number, which is negative if it has no label.
     training: np.ndarray  # Example i of `data.train` is row `training[i]`.
     held_out: np.ndarray  # So it is for `data.load_test()`. This is empty if the test set is another split.
 
@@ -43,10 +45,12 @@ def read_originals(
     layout = replace(data.encoder.layout or Layout(), encoding=encoding)
     assert layout.label
     rows, table = read_split(sources.find(name, config), "train", layout)
-    places = {name: place for place, name in enumerate(rows.names.tolist())}
+    names = rows.names.tolist()
+    places = {name: place for place, name in enumerate(names)}
     training = np.array([places[name] for name in data.names()])
-    labelled = training_labels(rows, layout.label, layout.unlabelled, silent, chosen=True)[1] != UNLABELLED
-    return Originals(table, layout.label, training, np.setdiff1d(np.flatnonzero(labelled), training))
+    classes = training_labels(rows, layout.label, layout.unlabelled, silent, chosen=True)[1]
+    held_out = np.setdiff1d(np.flatnonzero(classes != UNLABELLED), training)
+    return Originals(table, layout.label, names, classes, training, held_out)
 
 
 def read_split(source: sources.Source, split: str, layout: Layout) -> tuple[Rows, Any]:
@@ -89,7 +93,8 @@ def _images(column: np.ndarray, folder: Path) -> Column | None:
     if column.dtype != object:
         return None
     if not all(isinstance(image, Path) for image in column):
-        return pa.array([image if isinstance(image, bytes) else None for image in column], pa.large_binary())
+        stored = [bytes(image) if isinstance(image, bytes | pa.Buffer) else None for image in column]
+        return pa.array(stored, pa.large_binary())
     return pa.array(
         (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix() for path in column
     )

@@ -1,6 +1,6 @@
 """One file for each command. Each imports what it needs when it runs, which keeps `ndf --help` quick."""
 
-from ndf.cli.commands import apply_policy, compare, demo, inspect, predict, sample, train_policy
+from ndf.cli.commands import apply_policy, compare, demo, export, inspect, predict, sample, train_policy
 
 ALL = (
     demo.demo,
@@ -10,4 +10,5 @@ ALL = (
     compare.compare,
     inspect.inspect,
     predict.predict,
+    export.export,
 )
