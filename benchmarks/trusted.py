@@ -119,7 +119,8 @@ def _dev_file(work: Work, draw: int) -> Path:
     data, truth = labelled(work.data)
     rows = (truth >= 0).nonzero()[:, 0]
     rows = rows[stratified(data.train.labels[rows], work.trusted, draw)[0]]
-    checked = zip(row_ids(data.train.inputs[rows]), truth[rows].tolist(), strict=True)
+    ids = row_ids(data.train.inputs)
+    checked = [(ids[row], int(truth[row])) for row in rows.tolist()]
     path = WORK / "checked.csv"
     files.write(path, files.csv_text([{ID: name, "label": data.classes[label]} for name, label in checked]))
     return path

@@ -4,13 +4,15 @@ import csv
 import json
 import random
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import cli, refused
-from torch.utils.data import TensorDataset
+from PIL import Image
+from torch.utils.data import Subset, TensorDataset
 
 import ndf
 from ndf.comparison.trusted_controls import RECALIBRATED, UNCHECKED, recalibrated
@@ -19,11 +21,13 @@ from ndf.data.trusted import Trusted, match
 from ndf.labels.mistakes import fit_mistakes
 from ndf.labels.out_of_fold import held_out_scores
 from ndf.labels.pool import Pool
+from ndf.loader.cleaning import cleaned_once, read_examples
 from ndf.policy.file import save_policy
 from ndf.policy.label_policy import Beliefs, LabelPolicy, Mistakes, Thresholds
 from ndf.progress import SILENT
 from ndf.search.label_search import LabelSearch
-from ndf.selectors.methods import find_method
+from ndf.selectors.methods import Method, find_method
+from ndf.training.cleaning import Cleaning
 
 TOPICS = {
     "business": "market bank profit shares",
@@ -92,7 +96,7 @@ def test_the_policy_applies_to_later_data_without_the_trusted_rows(flow, tmp_pat
     later = write(tmp_path / "later.csv", news(600, 2, wrong=0.6))
     assert accuracy(later, *flow["given"][1:], "--policy", flow["policy"], "--out", tmp_path / "run") > 0.98
     renamed = write(tmp_path / "other.csv", [(text, label + "s") for text, label, _ in news(90, 3)])
-    assert "classes business" in refused(
+    assert "lacks the class 'business'" in refused(
         "apply-policy", renamed, "--policy", flow["policy"], "--out", tmp_path / "r"
     )
 
@@ -167,6 +171,68 @@ def test_a_sample_of_images_can_be_looked_at_and_read_back(image_folder, tmp_pat
     assert (trusted.twins, trusted.corrected) == (30, 0)
 
 
+def test_a_sample_of_image_files_serves_for_later_data(tmp_path):
+    dice = np.random.default_rng(0)
+    for month, row in product(("may", "june"), range(80)):
+        (folder := tmp_path / month / "ab"[row % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(dice.integers(0, 255, (8, 8), np.uint8)).save(folder / f"{row}.png")
+    (tmp_path / "work").mkdir()
+    ndf.sample(tmp_path / "may", checked := tmp_path / "work" / "checked.csv", 20)
+    assert all((checked.parent / row["file"]).is_file() for row in read(checked))
+    for month, twins in (("may", 20), ("june", 0)):
+        trusted = with_trusted(ndf.load_data(tmp_path / month), checked, print)[1]
+        assert (len(trusted.rows), trusted.twins) == (20, twins)
+
+
+def test_a_sample_of_rows_with_common_inputs_corrects_those_very_rows(tmp_path):
+    dice = random.Random(0)
+    rows = [(dice.choice("abcdefghijkl"), dice.choice(["no", "yes"])) for _ in range(600)]
+    path = write(tmp_path / "people.csv", rows, ("kind", "label"))
+    ndf.sample(path, checked := tmp_path / "checked.csv", 60)
+    sampled = read(checked)
+    rewrite(checked, [row | {"label": "yes"} for row in sampled])
+    trusted = with_trusted(ndf.load_data(path), checked, print)[1]
+    assert trusted.twins == (trusted.labels >= 0).sum() == 60
+    assert trusted.corrected == sum(row["label"] == "no" for row in sampled)
+
+
+def test_a_policy_fits_its_classes_in_any_order_or_case(flow):
+    policy, order = ndf.load_policy(flow["policy"]), torch.tensor([2, 0, 1])
+    moved = policy.for_classes(("World", "Business", "Sport"))
+    scores, labels = blobs(30, 3)
+    expected = policy.mistakes.joint(scores, labels)[:, order]
+    torch.testing.assert_close(moved.mistakes.joint(scores[:, order], order.argsort()[labels]), expected)
+    assert torch.equal(moved.shares, policy.shares[order])
+
+
+def test_a_policy_that_needs_trusted_rows_takes_the_validation_split(flow, tmp_path):
+    for name, rows in (("train", news(300, 0, 0.6)), ("validation", news(60, 1)), ("test", news(30, 2))):
+        write(tmp_path / f"{name}.csv", rows)
+    policy = replace(ndf.load_policy(flow["policy"]), similarity=-3.0)
+    for dev in (None, tmp_path):
+        assert Cleaning.checked(
+            ndf.load_data(tmp_path), [Method("p", policy)], dev, None, SILENT
+        ).describe() == {
+            "screen": None,
+            "trusted_rows": 60,
+        }
+
+
+def test_a_users_dev_set_must_be_like_their_data_set():
+    points, truth = blobs(200, 2)
+    dataset = TensorDataset(points, truth)
+    for dev, words in (((points[:30, :1], truth[:30]), "shape"), ((points[:30], 7 * truth[:30]), "label 7")):
+        with pytest.raises(ndf.NdfError, match=words):
+            ndf.train_policy(lambda: torch.nn.Linear(2, 2), dataset, dev=TensorDataset(*dev))
+
+
+def test_a_few_integer_columns_are_a_table_and_token_ids_a_text():
+    numbers, labels = torch.arange(400).view(20, 20), torch.arange(20) % 2
+    named = [{"input_ids": row[:4], "label": label} for row, label in zip(numbers, labels, strict=True)]
+    sets = [*(TensorDataset(each, labels) for each in (numbers[:, :4], -numbers, numbers)), named]
+    assert [read_examples(each, None).reads for each in sets] == ["table", "table", "text", "text"]
+
+
 def test_bad_dev_sets_get_one_line(flow, tmp_path):
     def line(dev, *more):
         return refused(
@@ -177,7 +243,7 @@ def test_bad_dev_sets_get_one_line(flow, tmp_path):
     assert "at least 20" in line(write(tmp_path / "few.csv", rows[:5]))
     assert "line 3: 'wrold'" in line(write(tmp_path / "typo.csv", [rows[0], ("war", "wrold"), *rows[1:]]))
     assert "training data itself" in line(flow["data"])
-    assert "test set" in line(flow["given"][2])
+    assert "test set" in line(flow["given"][2]) and "test set" in line(flow["dev"], "--test", flow["dev"])
     assert "--encoder goes with" in line(flow["dev"], "--encoder", "auto", "--algorithm", "ppo")
     before = flow["dev"].read_bytes()
     assert "not as ndf wrote it" in refused(
@@ -197,7 +263,8 @@ def test_each_trusted_row_counts_once_and_no_copy_stays_unchecked(seed):
     trusted, added = match(hashes, given, dev, truth)
     every = np.concatenate([hashes, dev[added]])
     pairs = zip(every[trusted.rows].tolist(), trusted.labels[trusted.rows].tolist(), strict=True)
-    assert sorted(pairs) == sorted(zip(dev.tolist(), truth.tolist(), strict=True))
+    assert set(pairs) <= set(zip(dev.tolist(), truth.tolist(), strict=True))
+    assert sorted(every[trusted.rows]) == sorted(set(dev))
     assert not np.isin(every[trusted.labels < 0], dev).any() and torch.equal(trusted.given[:100], given)
 
 
@@ -296,6 +363,7 @@ def test_a_users_data_set_is_cleaned_for_their_loop(as_dict):
         for source in (dataset, cleaned):
             inputs, labels = next(iter(ndf.select(source, policy, batch_size=400, steps=1)))
             assert (inputs.argmax(1) == labels).float().mean() > 0.95
+        assert cleaned_once(part := Subset(cleaned, range(500)), policy, None)[0] is part
 
 
 def test_a_regression_takes_its_rewards_from_dev():

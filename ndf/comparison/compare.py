@@ -99,7 +99,7 @@ def compare(
         with threads(count):
             methods = cleaning.applied(methods, setup.device, progress, one_thread=True)
         screened_out = methods[0].screen.left_out if cleaning.screener and methods[0].screen else 0
-        methods = _distinct([*methods, *(controls(cleaning.trusted) if dev is not None else ())])
+        methods = _distinct([*methods, *(controls(cleaning.trusted) if len(cleaning.trusted.rows) else ())])
         runner = TrainingRunner(data, setup, target, folder / RUNS, count, progress)
         epochs, lr = setup.recipe.epochs, setup.recipe.lr
         with runner.pool:

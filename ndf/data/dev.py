@@ -1,6 +1,8 @@
 """The dev set: writing rows for a person to check, and reading the checked rows back."""
 
 import io
+import os
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -49,14 +51,17 @@ def sample(
         data, loaded, encoding=options.get("encoding"), config=options.get("config")
     )
     chosen = loaded.train.cut(rows, seeds.derive(seed, "sample"))[0]
-    chosen = chosen[
-        torch.randperm(rows, generator=seeds.generator(seed, "sample"))
-    ]  # Any first part will do.
+    # They are shuffled, so that a person may check only the first ones.
+    chosen = chosen[torch.randperm(rows, generator=seeds.generator(seed, "sample"))]
     examples, table = loaded.train.take(chosen), own.table.take(own.training[chosen.numpy()])
     names = pa.array([loaded.classes[label] for label in examples.labels.tolist()])
     table = originals.with_column(table, own.label, names)
-    ids, pictures = row_ids(examples.inputs), None
-    if loaded.encoder.kind == "image" and not _has_files(loaded):  # A person needs something to look at.
+    ids, pictures = np.array(row_ids(loaded.train.inputs))[chosen.numpy()].tolist(), None
+    folder, images = Path(data).expanduser(), loaded.encoder.kind == "image"
+    if images and (folder / str(table[0][0])).is_file():  # The paths in a table start from its own folder.
+        paths = [os.path.relpath(folder / name, path.parent) for name in table[0].to_pylist()]
+        table = originals.with_column(table, table.column_names[0], pa.array(paths))
+    elif images:  # A person needs something to look at.
         pictures = path.with_name(f"{path.stem}-images")
         for name, image in zip(ids, examples.inputs, strict=True):
             loaded.encoder.show(image).save(png := io.BytesIO(), "PNG")  # type: ignore[union-attr]
@@ -66,13 +71,16 @@ def sample(
     return {"out": str(path), "rows": rows, "label": own.label, "images": pictures and str(pictures)}
 
 
-def _has_files(data: Data) -> bool:
-    return isinstance(data.names()[0], str)
-
-
 def row_ids(inputs: Tensor) -> list[str]:
-    """Name each example by a hash of its inputs. The letter keeps a spreadsheet from reading a number."""
-    return [f"x{value:016x}" for value in row_hashes(inputs).tolist()]
+    """Name each example by a hash of its inputs, and number the repeats.
+
+    The letter keeps a spreadsheet from reading a number.
+    """
+    ids, seen = [], Counter[int]()
+    for value in row_hashes(inputs).tolist():
+        ids.append(f"x{value:016x}" + f"-{seen[value]}" * bool(seen[value]))
+        seen[value] += 1
+    return ids
 
 
 def with_trusted(data: Data, dev: str | Path | Rows, say: Say) -> tuple[Data, Trusted]:
@@ -82,10 +90,10 @@ def with_trusted(data: Data, dev: str | Path | Rows, say: Say) -> tuple[Data, Tr
     labelled = np.flatnonzero(labels != UNLABELLED)
     rows, truth = rows.take(labelled), torch.from_numpy(labels[labelled])
     hashes = row_hashes(data.train.inputs)
-    inputs = _inputs(rows, data, say)
+    inputs, known = _inputs(rows, data, say)
     usable = _not_tested(data, hashes, row_hashes(inputs), rows.where, say)
     rows, inputs, truth = rows.take(usable), inputs[usable], truth[usable]
-    trusted, extra = match(hashes, data.train.labels, row_hashes(inputs), truth)
+    trusted, extra = match(hashes, data.train.labels, row_hashes(inputs), truth, known[usable])
     say(
         f"{counted(len(trusted.rows), 'trusted row')} from {Path(rows.where).name}: {trusted.twins:,} in "
         f"{data.name}, of which {trusted.corrected:,} had another label there."
@@ -103,9 +111,9 @@ def with_trusted(data: Data, dev: str | Path | Rows, say: Say) -> tuple[Data, Tr
 
 def _read(name: str | Path, data: Data) -> Rows:
     source, layout = sources.find(name), replace(data.encoder.layout or Layout(), encoding=data.encoding)
-    if isinstance(source.place, Path) and source.place in data.paths[:1]:
-        raise NdfError("--dev is the training data itself; `ndf sample` writes some rows to check")
     split = "validation" if "validation" in source.splits else "train"
+    if split == "train" and isinstance(source.place, Path) and source.place in data.paths[:1]:
+        raise NdfError("--dev is the training data itself; `ndf sample` writes some rows to check")
     if layout.header is False:  # A file from `sample` has a header, even if the data has none.
         with suppress(NdfError):
             if (rows := source.read(split, Layout(header=True, encoding=data.encoding))).find(ID):
@@ -129,8 +137,8 @@ def _labels(rows: Rows, data: Data, say: Say) -> np.ndarray:
     return truth
 
 
-def _inputs(rows: Rows, data: Data, say: Say) -> Tensor:
-    """A row from `sample` is looked up in the data. Any other is encoded as the data was."""
+def _inputs(rows: Rows, data: Data, say: Say) -> tuple[Tensor, Tensor]:
+    """A row from `sample` is looked up in the data. Any other is encoded, and has the place −1."""
     places = torch.full((len(rows),), -1)
     if column := rows.find(ID):
         known = {name: place for place, name in enumerate(row_ids(data.train.inputs))}
@@ -144,15 +152,17 @@ def _inputs(rows: Rows, data: Data, say: Say) -> Tensor:
                 f"{rows.at(others[0])} names an image that is not among {data.name}'s training rows"
             )
         inputs[others] = encode(rows.take(others), data.encoder, say)
-    return inputs
+    return inputs, places
 
 
 def _not_tested(data: Data, hashes: np.ndarray, dev_hashes: np.ndarray, where: str, say: Say) -> np.ndarray:
     """Return the trusted rows that would not carry a test example into training."""
     tested = np.zeros(len(dev_hashes), bool)
-    if (new := ~np.isin(dev_hashes, hashes)).any():
-        with suppress(NdfError):  # A damaged test set is reported when it is used.
-            tested = new & np.isin(dev_hashes, row_hashes(data.load_test().inputs))
+    values, counts = np.unique(hashes, return_counts=True)
+    # Inputs that repeat in the training data are in the test set by chance.
+    rare = ~np.isin(dev_hashes, values[counts > 1])
+    with suppress(NdfError):  # A damaged test set is reported when it is used.
+        tested = rare & np.isin(dev_hashes, row_hashes(data.load_test().inputs))
     if tested.mean() > 0.5:
         raise NdfError(f"most rows of {where} are in the test set, and --dev must not be; check other rows")
     if tested.any():

@@ -36,25 +36,34 @@ class Trusted:
         return int(((given >= 0) & (given != self.labels[self.rows])).sum())
 
 
-def match(hashes: np.ndarray, given: Tensor, dev_hashes: np.ndarray, truth: Tensor) -> tuple[Trusted, Tensor]:
+def match(
+    hashes: np.ndarray, given: Tensor, dev_hashes: np.ndarray, truth: Tensor, known: Tensor | None = None
+) -> tuple[Trusted, Tensor]:
     """Pair trusted rows with training rows of equal inputs. Also return the trusted rows that must be added.
 
-    Every copy of a trusted row gets its label, so that none is on the training side of an episode.
+    Every copy of a trusted row gets its label and they count as one, so no copy is on the other side of an
+    episode or a fold. `known` gives the training row that each trusted row is, or −1 where that is unknown.
     """
     twins, checked = defaultdict(list), defaultdict(list)
     for row in np.flatnonzero(np.isin(hashes, dev_hashes)).tolist():
         twins[hashes[row]].append(row)
     for place, key in enumerate(dev_hashes):
         checked[key].append(place)
-    labels, rows, added = torch.full_like(given, -1), [], []
+    own = [-1] * len(truth) if known is None else known.tolist()
+    labels, rows, added = torch.full_like(given, -1), set[int](), []
     for key, places in checked.items():
-        copies = twins[key] if len(twins[key]) <= MOST_COPIES else []
-        labels[copies] = truth[places].mode().values
-        for row, place in zip(copies, places, strict=False):
-            labels[row] = truth[place]
-            rows.append(row)
-        added += places[len(copies) :]
+        copies, named = twins[key], [place for place in places if own[place] >= 0]
+        if len(copies) > MOST_COPIES:
+            rows.update(own[place] for place in named)
+            added += [place for place in places if own[place] < 0]
+        elif copies:
+            labels[copies] = truth[places].mode().values
+            rows.add(own[named[0]] if named else copies[0])
+        else:
+            added.append(places[int(truth[places].mode().indices)])
+        for place in named:
+            labels[own[place]] = truth[place]
     extra = torch.tensor(sorted(added), dtype=torch.long)
-    rows += range(len(given), len(given) + len(extra))
+    distinct = torch.tensor([*sorted(rows), *range(len(given), len(given) + len(extra))], dtype=torch.long)
     given = torch.cat([given, torch.full_like(extra, -1)])
-    return Trusted(given, torch.cat([labels, truth[extra]]), torch.tensor(rows)), extra
+    return Trusted(given, torch.cat([labels, truth[extra]]), distinct), extra

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ndf.data.dataset import Data
-from ndf.data.reading.rows import listed
 from ndf.data.trusted import Trusted
 from ndf.devices import clock
 from ndf.errors import NdfError
@@ -38,11 +37,7 @@ def require_trusted(policy: LabelPolicy, trusted: Trusted) -> None:
 
 
 def require_applicable(policy: LabelPolicy, data: Data, trusted: Trusted) -> None:
-    if policy.class_names != data.classes:
-        raise NdfError(
-            f"this policy does not fit: it is for the classes {listed(policy.class_names, 6)}, "
-            f"and {data.name} has {listed(data.classes, 6)}"
-        )
+    policy.for_classes(data.classes)
     if policy.reads != data.encoder.kind:
         raise NdfError(f"this policy does not fit: it is for {policy.reads}s, not {data.encoder.kind}s")
     require_trusted(policy, trusted)
@@ -61,7 +56,7 @@ def clean_data(
     start = clock(device)
     if not policy.encoder:
         points, seconds = wide_features(data.train.inputs), 0.0
-    found = Pool(points, trusted, len(data.classes)).screen(policy)
+    found = Pool(points, trusted, len(data.classes)).screen(policy.for_classes(data.classes))
     changed = int((found.keep & (found.labels != data.train.labels)).sum())
     progress.say(f"The policy relabels {changed:,} and drops {found.left_out:,} of {len(points):,} examples.")
     width = torch.get_num_threads() if one_thread and device.type == "cpu" else 1

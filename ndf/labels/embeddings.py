@@ -30,12 +30,12 @@ Feed = Callable[[Tensor], dict[str, Any]]  # This turns encoded inputs into the 
 
 def model_name(spec: str | Path, data: Data) -> str:
     if data.encoder.kind not in MODELS:
-        raise NdfError(f"--screen reads images or text, but {data.name} is a table")
+        raise NdfError(f"a pretrained encoder reads images or text, but {data.name} is a table")
     require_classes(len(data.classes))
     if (folder := Path(spec).expanduser()).is_dir():
         return str(folder)
     if isinstance(spec, Path) or spec.startswith((".", "/", "~")):
-        raise NdfError(f"--screen takes auto, a Hub id or a model's folder, and there is no folder {spec}")
+        raise NdfError(f"an encoder is auto, a Hub id or a model's folder, and there is no folder {spec}")
     return MODELS[data.encoder.kind] if spec.lower() == "auto" else spec
 
 
@@ -73,7 +73,7 @@ def _load(name: str, data: Data) -> tuple[Any, Feed]:
     try:
         import transformers
     except ImportError:
-        raise NdfError("--screen needs the optional extra: pip install transformers") from None
+        raise NdfError("a pretrained encoder needs the optional extra: pip install transformers") from None
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Subset
 
 from ndf.data.encoding.text import FIRST_WORD, PAD
 from ndf.data.splits import row_hashes
@@ -28,6 +28,7 @@ from ndf.selectors.methods import find_method
 
 INPUT_KEYS = ("input_ids", "pixel_values")
 SIDE, MOST_TOKENS = 32, 512  # Images and texts are cut to these sizes for the fixed features.
+FEWEST_TOKENS = 16  # Rows of fewer integers than this, all of one length, are a table's.
 
 
 class Unreadable(NdfError):
@@ -82,7 +83,10 @@ def clean(dataset: Any, policy: str | Path | Policy, dev: Any = None) -> Cleaned
 
 def cleaned_once(dataset: Any, policy: LabelPolicy, lengths: Any) -> tuple[Cleaned, Any]:
     """Return the data set as the policy leaves it, unless `clean` made it, and its examples' lengths."""
-    if isinstance(dataset, Cleaned):
+    whole = dataset
+    while isinstance(whole, Subset):
+        whole = whole.dataset
+    if isinstance(whole, Cleaned):
         return dataset, lengths
     cleaned, known = clean(dataset, policy), checked_lengths(lengths, len(dataset))
     return cleaned, None if known is None else known[cleaned.rows]
@@ -100,12 +104,22 @@ def _require_fit(policy: LabelPolicy, examples: Examples) -> None:
 def read_examples(dataset: Any, dev: Any) -> Examples:
     values, given = _read(dataset)
     checked, truth = ([], given[:0]) if dev is None else _read(dev)
-    inputs, reads = _stacked(values + checked)
+    if checked:
+        shape, theirs, last = values[0].shape, checked[0].shape, max(1, int(given.max()))
+        if checked[0].is_floating_point() and theirs != shape and all(v.shape == shape for v in values):
+            raise NdfError(f"dev's inputs have the shape {[*theirs]}, and the data set's {[*shape]}")
+        if truth.max() > last:
+            raise NdfError(f"dev has the label {int(truth.max())}, and the data set's go up to {last}")
+    inputs, reads = _stacked(values + checked, _has_tokens(dataset[0]))
     if dev is None:
         return Examples(inputs, reads, Trusted.none(given), given[:0])
     hashes = row_hashes(inputs)
     trusted, added = match(hashes[: len(given)], given, hashes[len(given) :], truth)
     return Examples(torch.cat([inputs[: len(given)], inputs[len(given) + added]]), reads, trusted, added)
+
+
+def _has_tokens(example: Any) -> bool:
+    return isinstance(example, Mapping) and "input_ids" in example
 
 
 def _label_key(example: Any) -> Any:
@@ -148,22 +162,24 @@ def _parts(example: Any) -> tuple[Tensor, int]:
     if label.ndim or label.is_floating_point() or label < 0:
         raise unreadable
     if value.ndim == 3 and value.shape[0] in (1, 3):
-        value = interpolate(value[None].float(), [min(SIDE, side) for side in value.shape[1:]], mode="area")[
-            0
-        ]
+        sides = [min(SIDE, side) for side in value.shape[1:]]
+        value = interpolate(value[None].float(), sides, mode="area")[0]
     elif value.ndim == 1 and not value.is_floating_point():
         mask = example.get("attention_mask") if isinstance(example, Mapping) else None
         value = value if mask is None else value[torch.as_tensor(mask).cpu().bool()]
-        return value[:MOST_TOKENS].int() + FIRST_WORD, int(label)
+        return value[:MOST_TOKENS].long(), int(label)
     return value.float(), int(label)
 
 
-def _stacked(values: list[Tensor]) -> tuple[Tensor, str]:
+def _stacked(values: list[Tensor], tokens: bool) -> tuple[Tensor, str]:
+    ragged = len({value.shape for value in values}) > 1
     if not values[0].is_floating_point():
-        return pad_sequence(values, batch_first=True, padding_value=PAD), "text"
-    if len({value.shape for value in values}) > 1:
+        ids = pad_sequence(values, batch_first=True, padding_value=PAD - FIRST_WORD)
+        if tokens or ragged or (ids.shape[1] >= FEWEST_TOKENS and ids.min() >= 0):
+            return ids.int() + FIRST_WORD, "text"
+    if ragged:
         raise Unreadable("to act on labels, the examples' inputs must all have one shape")
-    inputs = torch.stack(values).nan_to_num_(0, 0, 0)
+    inputs = torch.stack(values).float().nan_to_num_(0, 0, 0)
     if inputs.ndim == 4 and inputs.shape[1] in (1, 3):  # The features expect the range of 8-bit pixels.
         mean, spread = inputs.mean(), inputs.std().clamp(min=1e-6)
         return inputs.sub_(mean).mul_(64 / spread).add_(128).permute(0, 2, 3, 1), "image"

@@ -8,7 +8,7 @@ It reads the example's label, its out-of-fold class scores, and how like the tru
 Four thresholds then turn those chances into actions.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -135,6 +135,20 @@ class LabelPolicy(Policy):
     @property
     def weight_count(self) -> int:
         return len(self.class_names) * (len(self.class_names) + 3)
+
+    def for_classes(self, names: tuple[str, ...]) -> Self:
+        """Return the policy for data that has the same classes in another order or letter case."""
+        if names == self.class_names:
+            return self
+        ours, theirs = ([name.casefold() for name in each] for each in (self.class_names, names))
+        if sorted(ours) != sorted(theirs) or len(set(ours)) < len(ours):
+            lacking = [name for name in self.class_names if name.casefold() not in theirs]
+            extra = [name for name in names if name.casefold() not in ours]
+            fault = f"lacks the class {lacking[0]!r}" if lacking else f"has a class {(extra or names)[0]!r}"
+            raise NdfError(f"this policy does not fit: the data {fault}; train one on this data")
+        order = [ours.index(name) for name in theirs]
+        rows = self.weights.view(-1, len(order))[[0, 1, *(2 + place for place in order), -1]]
+        return replace(self, class_names=names, weights=rows[:, order].flatten())
 
     def require_fit(self, classes: int) -> None:
         if classes != self.classes:

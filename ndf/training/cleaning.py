@@ -37,12 +37,17 @@ class Cleaning:
         trusted = Trusted.none(data.train.labels)
         if dev is not None:
             data, trusted = with_trusted(data, dev, progress.say)
+        elif data.read_validation and any(m.cleaner and m.cleaner.similarity is not None for m in methods):
+            progress.say(
+                "The policy needs trusted rows, so it takes the validation split; --dev names others."
+            )
+            data, trusted = with_trusted(data, data.read_validation(), progress.say)
         for method in methods:
-            method.require_fit(len(data.classes))
             if method.cleaner and screener:
                 raise NdfError(f"{method.name} already decides which labels to trust; leave out --screen")
             if method.cleaner:
                 require_applicable(method.cleaner, data, trusted)
+            method.require_fit(len(data.classes))
         return cls(data, trusted, screener)
 
     def describe(self) -> dict[str, Any]:
