@@ -15,6 +15,7 @@ from ndf.selectors.screened import Screen
 
 FITTED = 8000  # The principal components come from about this many examples.
 SIMILARITY_WIDTH = 32  # A few trusted rows can place only this many directions.
+SUMMARY_SCALE = 3.0  # A ridge penalty shrinks a larger feature less.
 
 
 def leading_components(points: Tensor, width: int) -> Tensor:
@@ -43,13 +44,20 @@ class Pool:
 
     @cached_property
     def _outline(self) -> Tensor:
-        return leading_components(self.points, SIMILARITY_WIDTH)
+        """Say where each example lies, how typical and clear it is, and last how well its label fits it."""
+        components, trusted = leading_components(self.points, SIMILARITY_WIDTH), self.trusted
+        labels, best = trusted.given.where(trusted.given >= 0, trusted.labels), self.scores.topk(2).values
+        sizes = [each.norm(dim=1).add(1e-6).log() for each in (components, self.points)]
+        fit = self.scores.log_softmax(1).gather(1, labels[:, None])[:, 0]
+        summaries = torch.stack([*sizes, best[:, 0] - best[:, 1], fit], 1)
+        summaries = (summaries - summaries.mean(0)) / summaries.std(0).clamp(min=1e-3)
+        return torch.cat([components, SUMMARY_SCALE * components.std() * summaries], 1)
 
-    def similarity(self, rows: Tensor) -> Tensor:
+    def similarity(self, rows: Tensor, with_labels: bool = True) -> Tensor:
         """Score each example by how like these trusted rows it is. Theirs have mean 0 and spread 1."""
         sides = torch.full_like(self.trusted.labels, -1)
         sides[self.unchecked], sides[rows] = 0, 1
-        scores = held_out_scores(self._outline, sides, 2)[:, 1]
+        scores = held_out_scores(self._outline if with_labels else self._outline[:, :-1], sides, 2)[:, 1]
         return (scores - scores[rows].mean()) / scores[rows].std().clamp(min=1e-6)
 
     def screen(self, policy: LabelPolicy) -> Screen:

@@ -118,7 +118,9 @@ def learn_from_trusted(task: LabelTask, seed: int, progress: Progress) -> Policy
         about |= {
             "cases": counted,
             "lessons": lessons(policy, counted),
-            "finding": f"The policy won: {scores}.",
+            "finding": "The policy won: "
+            + "the labels that it disputed were mostly wrong, and " * trial["finds_mistakes"]
+            + f"{scores}.",
         }
     else:
         policy = find_method(DEFAULT).policy or policy

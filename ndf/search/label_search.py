@@ -79,7 +79,9 @@ class LabelSearch:
         counts = truth.bincount(minlength=pool.classes)
         shares = (counts + 1) / (counts + 1).sum()
         # An action is open to the search only if the trusted rows show what it would correct.
-        unlike = -float(similarity.mean()) * math.sqrt(len(dev)) > DIFFERENT
+        unlike = (
+            -float(pool.similarity(dev, with_labels=False)[rows].mean()) * math.sqrt(len(dev)) > DIFFERENT
+        )
         believed = torch.where(beliefs.other > beliefs.own, beliefs.runner_up, beliefs.labels)
         unbalanced = _differ(counts, believed.bincount(minlength=pool.classes))
 
@@ -127,8 +129,9 @@ class LabelSearch:
         gain, margin = mean_and_margin((ours - plain).tolist(), CONFIDENCE)
         # Rows that have both labels give a second test, which needs far fewer of them.
         finds_mistakes = _finds(disputed[given >= 0], (given != trusted.labels[dev])[given >= 0])
+        needed = -margin if finds_mistakes else margin if learned.thresholds.similarity is None else 0
         return learned, {
-            "beats_uniform": gain > (0 if finds_mistakes else margin),
+            "beats_uniform": gain > needed,
             "finds_mistakes": finds_mistakes,
             "rows": len(dev),
             "return_gain": gain,
