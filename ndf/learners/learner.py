@@ -42,11 +42,12 @@ class Recipe:
         rising = max(1, round(self.warmup * steps))
         return self.lr * min((step + 1) / rising, (steps - step) / (steps - rising + 1))
 
-    def make_optimizer(self, parameters: Iterable[Any]) -> torch.optim.Optimizer:
-        """Take parameters, or groups of them."""
+    def make_optimizer(self, parameters: Iterable[Any], epsilon: float = 0.0) -> torch.optim.Optimizer:
+        """Take parameters, or groups of them. `epsilon` is AdamW's, for a gradient summed over the batch."""
         trained = [each for each in parameters if isinstance(each, dict) or each.requires_grad]
         if self.optimizer == "adamw":
-            return torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay, fused=True)
+            eps = epsilon / self.batch_size or 1e-8
+            return torch.optim.AdamW(trained, self.lr, eps=eps, weight_decay=self.weight_decay, fused=True)
         if self.optimizer == "adadelta":
             return torch.optim.Adadelta(trained, self.lr, weight_decay=self.weight_decay)
         return torch.optim.SGD(
@@ -105,6 +106,7 @@ class Learner:
     tuned: Recipe
     paper: Recipe
     budgets: tuple[int, ...] = ()  # If there are any, the default is the one that does best on held-out rows.
+    epsilon: float = 0.0  # A large one keeps AdamW from scaling up the steps of rarely used weights.
     fewest_steps: int | None = None  # This replaces the usual floor under the default budget.
     rehearsed_below: int = 2500  # On fewer rows, a second run for calibration costs less than losing some.
     grouped: bool = False  # Padding costs it time, so it trains on batches of like length.

@@ -68,7 +68,8 @@ NGRAMS = Learner(
     reads="text",
     network=Ngrams,
     statistics=frequencies,
-    tuned=Recipe(optimizer="adamw", lr=0.01, batch_size=128, epochs=4, warmup=0.1),
+    tuned=Recipe(optimizer="adamw", lr=0.02, batch_size=128, epochs=4, warmup=0.1),
+    epsilon=1.0,  # A rare term then learns in proportion to its evidence, as under an L2 penalty.
     budgets=(1, 2, 4, 8, 16),
     rehearsed_below=20_000,
     paper=PAPER,

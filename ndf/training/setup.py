@@ -62,7 +62,9 @@ class Setup:
         if speeds := self.learner.speeds:
             groups = [{"params": part, "lr": speed * self.recipe.lr} for speed, part in speeds(model) if part]
             return self.recipe.make_optimizer(groups)
-        return (self.learner.optimizer or self.recipe.make_optimizer)(model.parameters())
+        if self.learner.optimizer:
+            return self.learner.optimizer(model.parameters())
+        return self.recipe.make_optimizer(model.parameters(), self.learner.epsilon)
 
     @cached_property
     def bfloat16(self) -> bool:
