@@ -1,4 +1,7 @@
+import json
 import random
+import runpy
+from pathlib import Path
 
 import datasets
 import peft
@@ -99,3 +102,16 @@ def test_it_trains_evaluates_and_resumes_to_identical_weights(policy, options, t
         policy is FORMAT_1
     )
     assert whole.evaluate(whole.train_dataset)["eval_loss"] < before
+
+
+def test_the_example_runs_with_stand_ins_for_its_downloads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NDF_DATA", ".")
+    for part in (llama(), tokenizer()):
+        part.save_pretrained("model")
+    Path("gsm8k").mkdir()
+    for split in ("train", "test"):
+        Path(f"gsm8k/{split}.jsonl").write_text((json.dumps({"question": "a b", "answer": "c d"}) + "\n") * 8)
+    fine_tune = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "with_trl.py"))["fine_tune"]
+    untrained, trained = (fine_tune("general", size=8, lr=lr, model="model")["loss"] for lr in (0, 0.02))
+    assert trained < untrained
