@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +110,14 @@ def compared(data: Data, policies: list[Any], folder: Path, **options: Any) -> R
         if method.policy and "trial" in method.policy.about
     ]
     return result
+
+
+def best_rate(held_out: Callable[[float], float], lr: float) -> float:
+    """Double or halve the learning rate until the best one tried lies between two others."""
+    score = cache(held_out)
+    while (best := max((lr, lr / 2, lr * 2), key=score)) != lr:
+        lr = best
+    return lr
 
 
 def kept(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.utils.data import IterableDataset, TensorDataset
 
 import ndf
-from benchmarks.common import Result, kept, load, record, recorded
+from benchmarks.common import Result, best_rate, kept, load, record, recorded
 from benchmarks.markdown import command, paired_gap, points, table, titled
 
 WORKS = ("mnist", "mnist-noisy")
-RATES, SEEDS, BATCH, HELD_OUT = (3e-3, 6e-3, 1.2e-2), 5, 64, 10_000
+FIRST_RATE, SEEDS, BATCH, HELD_OUT = 0.012, 5, 64, 10_000
 ARMS = {
     "plain streaming": ("uniform", True),
     "`general` on the stream": ("general", True),
@@ -54,7 +54,7 @@ def one_epoch(data: Any, policy: Any, streamed: bool, lr: float, seed: int, **op
 
 
 def arm(data: Any, policy: str, streamed: bool) -> Result:
-    lr = max(RATES, key=lambda rate: one_epoch(data, policy, streamed, rate, -1)["accuracy"])
+    lr = best_rate(lambda rate: one_epoch(data, policy, streamed, rate, -1)["accuracy"], FIRST_RATE)
     return {"lr": lr, "runs": [one_epoch(data, policy, streamed, lr, seed) for seed in range(SEEDS)]}
 
 

@@ -1,19 +1,23 @@
 """What a step of `SelectingTrainer` costs, against the Trainer with and without `group_by_length`."""
 
 import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from threading import Condition
 from typing import Any
 
 import datasets
 import torch
 
 from benchmarks.common import FOLDER, Result, kept, record, recorded
-from benchmarks.markdown import command, paired_gap, points, table, titled
+from benchmarks.markdown import command, table, titled
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RATES = {"sst2": 1e-4, "clinc150": 3e-4}
-SIZE, EPOCHS, BATCH, SEEDS, TESTED = 2048, 2, 32, 3, 1000
+SIZE, EPOCHS, BATCH = 2048, 2, 32
 ARMS = {
     "group_by_length": "`Trainer` with `group_by_length`",
     "random": "`Trainer`",
@@ -21,83 +25,106 @@ ARMS = {
 }
 
 
-def one_run(work: str, arm: str, seed: int) -> Result:
+class Turns:
+    """Threads run one at a time and in rotation, so that a drift in the machine's pace hits them all."""
+
+    def __init__(self) -> None:
+        self.queue, self.changed = deque(ARMS), Condition()
+        self.seconds, self.since = dict.fromkeys(ARMS, 0.0), time.process_time()
+
+    def run(self, arm: str, work: Callable[[], Any]) -> Any:
+        with self.changed:
+            self.changed.wait_for(lambda: self.queue[0] == arm)
+            try:
+                return work()
+            finally:
+                self._leave()
+
+    def give_way(self) -> None:
+        self.queue.append(arm := self._leave())
+        self.changed.wait_for(lambda: self.queue[0] == arm)
+
+    def _leave(self) -> str:
+        arm, now = self.queue.popleft(), time.process_time()
+        self.seconds[arm] += now - self.since
+        self.since = now
+        self.changed.notify_all()
+        return arm
+
+
+def trainer_for(work: str, arm: str, tokens: list[int], folder: str) -> Any:
+    """The size of each padded batch is added to `tokens`."""
     import transformers
 
     from ndf.integrations.transformers import SelectingTrainer
 
-    data, tokenizer = (
-        datasets.load_dataset(f"{FOLDER}/{work}"),
-        transformers.AutoTokenizer.from_pretrained(MODEL),
-    )
-    train, test = (
-        rows.map(lambda batch: tokenizer(batch["text"]), batched=True)
-        for rows in (data["train"].shuffle(seed=seed).take(SIZE), data["test"].shuffle(seed=0).take(TESTED))
-    )
-    transformers.set_seed(seed)
-    classes = max(data["train"].unique("label")) + 1
+    rows = datasets.load_dataset(f"{FOLDER}/{work}")["train"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    train = rows.shuffle(seed=0).take(SIZE).map(lambda batch: tokenizer(batch["text"]), batched=True)
+    transformers.set_seed(0)
+    classes = max(rows.unique("label")) + 1
     model = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=classes)
-    tokens, pad = [], transformers.DataCollatorWithPadding(tokenizer)
+    pad = transformers.DataCollatorWithPadding(tokenizer)
 
     def collate(rows: list[Any]) -> Any:
         tokens.append((batch := pad(rows))["input_ids"].numel())
         return batch
 
-    with TemporaryDirectory() as scratch:
-        arguments = transformers.TrainingArguments(
-            scratch,
-            per_device_train_batch_size=BATCH,
-            num_train_epochs=EPOCHS,
-            learning_rate=RATES[work],
-            train_sampling_strategy="random" if arm == "general" else arm,
-            save_strategy="no",
-            disable_tqdm=True,
-            use_cpu=True,
-            seed=seed,
-        )
-        kind = SelectingTrainer if arm == "general" else transformers.Trainer
-        trainer, start = kind(model, arguments, collate, train), time.process_time()
-        steps = trainer.train().global_step
-        costs = {"seconds": (time.process_time() - start) / steps, "tokens": fmean(tokens)}
-        found: Any = trainer.predict(test)
-    return costs | {"accuracy": float((found.predictions.argmax(1) == found.label_ids).mean())}
+    arguments = transformers.TrainingArguments(
+        folder,
+        per_device_train_batch_size=BATCH,
+        num_train_epochs=EPOCHS,
+        learning_rate=RATES[work],
+        train_sampling_strategy="random" if arm == "general" else arm,
+        save_strategy="no",
+        disable_tqdm=True,
+        use_cpu=True,
+    )
+    return (SelectingTrainer if arm == "general" else transformers.Trainer)(model, arguments, collate, train)
+
+
+def side_by_side(work: str) -> dict[str, Result]:
+    from transformers import TrainerCallback
+
+    class GiveWay(TrainerCallback):
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            turns.give_way()
+
+    tokens: dict[str, list[int]] = {arm: [] for arm in ARMS}
+    with TemporaryDirectory() as scratch, ThreadPoolExecutor(len(ARMS)) as pool:
+        trainers = {arm: trainer_for(work, arm, tokens[arm], scratch) for arm in ARMS}
+        for trainer in trainers.values():
+            trainer.add_callback(GiveWay())
+        turns = Turns()
+        runs = list(pool.map(turns.run, ARMS, [trainer.train for trainer in trainers.values()]))
+    return {
+        arm: {"seconds": turns.seconds[arm] / run.global_step, "tokens": fmean(tokens[arm])}
+        for arm, run in zip(ARMS, runs, strict=True)
+    }
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    works: dict[str, dict[str, list[Result]]] = {work: {arm: [] for arm in ARMS} for work in RATES}
-    for work, runs in works.items():
-        for seed in range(SEEDS):  # The arms take turns, so that a drift in the machine's pace hits them all.
-            for arm in ARMS:
-                runs[arm].append(kept(f"trainer-steps-{work}-{arm}-{seed}", one_run, work, arm, seed))
+    works = {work: kept(f"trainer-steps-{work}", side_by_side, work) for work in RATES}
     record("trainer-steps", {"model": MODEL, "works": works})
 
 
 def steps_table(result: Result) -> str:
-    def mean(runs: list[Result], figure: str) -> float:
-        return fmean(run[figure] for run in runs)
-
     rows = [
-        [
-            work,
-            ARMS[arm],
-            f"{mean(runs, 'tokens'):.0f}",
-            f"{1000 * mean(runs, 'seconds'):.0f}",
-            f"{mean(runs, 'seconds') / mean(arms['group_by_length'], 'seconds'):.2f}",
-            points([run["accuracy"] for run in runs]),
-            paired_gap(runs, arms["random"], "accuracy"),
-        ]
+        [work, ARMS[arm], f"{run['tokens']:.0f}"]
+        + [f"{run['seconds'] / arms[other]['seconds']:.3f}" for other in ("group_by_length", "random")]
         for work, arms in result["works"].items()
-        for arm, runs in arms.items()
+        for arm, run in arms.items()
     ]
-    header = ["data", "trainer", "tokens a step", "ms a step", "ratio", "accuracy %", "against `Trainer`"]
-    return table(f"`{result['model']}`, {SEEDS} seeds, 95% intervals", header, rows, result)
+    header = ["data", "trainer", "tokens a step", "time over `group_by_length`'s", "over the `Trainer`'s"]
+    return table(f"`{result['model']}`, one run", header, rows, result)
 
 
 def section() -> str:
     introduction = (
-        f"{command('trainer_steps')} fine-tunes for {EPOCHS} epochs on {SIZE:,} texts, on one thread\n"
-        "and at one untuned rate. Tokens include padding, and times are processor time."
+        f"{command('trainer_steps')} fine-tunes for {EPOCHS} epochs on {SIZE:,} texts. The trainers take\n"
+        "their steps in turn, in one process. Times are all the processor time of `train()`, on one thread.\n"
+        "Tokens include padding."
     )
     return titled("## A step of the Trainer", introduction, map(steps_table, recorded("trainer-steps")))
 
