@@ -17,7 +17,7 @@ from benchmarks.markdown import command, table, titled
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RATES = {"sst2": 1e-4, "clinc150": 3e-4}
-SIZE, EPOCHS, BATCH = 2048, 2, 32
+SIZE, BATCH = 2048, 32
 ARMS = {
     "group_by_length": "`Trainer` with `group_by_length`",
     "random": "`Trainer`",
@@ -73,7 +73,7 @@ def trainer_for(work: str, arm: str, tokens: list[int], folder: str) -> Any:
     arguments = transformers.TrainingArguments(
         folder,
         per_device_train_batch_size=BATCH,
-        num_train_epochs=EPOCHS,
+        num_train_epochs=1,
         learning_rate=RATES[work],
         train_sampling_strategy="random" if arm == "general" else arm,
         save_strategy="no",
@@ -122,7 +122,7 @@ def steps_table(result: Result) -> str:
 
 def section() -> str:
     introduction = (
-        f"{command('trainer_steps')} fine-tunes for {EPOCHS} epochs on {SIZE:,} texts. The trainers take\n"
+        f"{command('trainer_steps')} fine-tunes for one epoch on {SIZE:,} texts. The trainers take\n"
         "their steps in turn, in one process. Times are all the processor time of `train()`, on one thread.\n"
         "Tokens include padding."
     )
