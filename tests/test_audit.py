@@ -8,6 +8,7 @@ import ndf
 from ndf.data.labels import with_noise
 from ndf.labels import audit
 from ndf.labels.audit import audit_labels, linear_scores, matched, pooled
+from ndf.training import auditing
 
 
 def clusters(separation, shares=(0.75, 0.25), size=6000):
@@ -77,3 +78,15 @@ def test_a_run_too_large_to_audit_whole_is_counted_from_a_sample(digits, monkeyp
     saved = [line.replace('"', "").split(",") for line in (tmp_path / "examples.csv").read_text().split()[1:]]
     wrong = [int(label) != rows[int(row)] for row, label, *_ in saved]
     assert f1_score(wrong, [bool(line[4]) for line in saved]) > 0.85
+
+
+def test_the_audit_of_photos_never_waits_for_other_ranks(image_folder, tmp_path, monkeypatch):
+    def alone(*arguments):
+        monkeypatch.setattr("ndf.ranks.Ranks.gather", lambda *_: pytest.fail("the other ranks have left"))
+        return auditing.audit_run(*arguments)
+
+    monkeypatch.setattr("ndf.training.results.audit_run", alone)
+    monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)
+    data = ndf.load_data(image_folder)
+    result = ndf.apply_policy(data, "uniform", tmp_path / "run", learner="mlp-small", epochs=3)
+    assert data.train.inputs.shape[-1] == 3 and result["estimated_wrong_labels"] < 0.1 * len(data.train)

@@ -11,6 +11,7 @@ from ndf import __version__, seeds
 from ndf.data.cache import Entry, cached
 from ndf.data.dataset import Data, Split
 from ndf.devices import find_device
+from ndf.evaluating import evaluating
 from ndf.labels.audit import Audit, audit_labels, linear_scores, matched
 from ndf.labels.embeddings import embed_data, model_name
 from ndf.labels.out_of_fold import held_out_scores
@@ -20,7 +21,9 @@ from ndf.progress import SILENT, Progress
 from ndf.selectors.methods import UNIFORM
 from ndf.training.loop import Training
 from ndf.training.runs import Run
+from ndf.training.scoring import chunks
 from ndf.training.setup import MIN_STEPS, RunConfig, make_setup
+from ndf.training.sources import as_source
 
 QUICK_ROWS, QUICK_PHOTOS = 12_000, 3000  # The quick audit reads at most this many examples.
 FOLDS = 3
@@ -44,7 +47,7 @@ def audit_run(run: Run, data: Data) -> tuple[Suspects, int | None]:
     photos = data.encoder.kind == "image" and data.train.inputs.shape[-1] == 3
     sample = data.train.sample(QUICK_PHOTOS if photos else QUICK_ROWS, seed=0)
     if photos:  # A linear model is so often wrong about a photo that clean labels would look wrong.
-        scores = run.training.logits(sample.to(run.training.setup.device)).cpu()
+        scores = _own_logits(run.training, sample)
     else:
         scores = linear_scores(sample.inputs, sample.labels, classes)
     audit = audit_labels([scores], sample.labels.cpu(), data.encoder.kind != "table")
@@ -52,6 +55,15 @@ def audit_run(run: Run, data: Data) -> tuple[Suspects, int | None]:
     if len(sample) == size and not photos:
         return replace(found, scores=audit.suspicion, runners_up=audit.runners_up), round(share * size)
     return replace(found, scores=matched(found.scores, audit.suspicion)), round(share * size)
+
+
+def _own_logits(training: Training, examples: Split) -> Tensor:
+    """Only the first rank audits, so it cannot share this work as `Training.logits` does."""
+    setup, model = training.setup, training.model
+    source = as_source(examples.to(setup.device))
+    parts = chunks(torch.arange(len(examples), device=setup.device), setup.learner.scored_at_once)
+    with evaluating(model), setup.autocast():
+        return torch.cat([source.forward(model, part)[0] for part in parts]).float().cpu()
 
 
 def audit_data(
