@@ -69,8 +69,8 @@ WORKS = {
     "balance": Work("news, half from one class", 400, methods=(*FEW, RIGHT)),
     "intents": Work("clinc150-noisy", 100, methods=FEW),
     "mnist": Work("mnist-noisy", 400, methods=FEW, run={"epochs": 6, "lr": 0.075}),
-    "cifar10n": Work("cifar10n", 500, None, 1, (UNIFORM.name, POLICY), {"epochs": 8}),
-    "cifar10n-encoder": Work("cifar10n", 500, "auto", 1, (UNIFORM.name, POLICY), {"epochs": 8}),
+    "cifar10n": Work("cifar10n", 500, None, 3, (UNIFORM.name, POLICY), {"epochs": 8}),
+    "cifar10n-encoder": Work("cifar10n", 500, "auto", 3, (UNIFORM.name, POLICY), {"epochs": 8}),
 }
 
 
@@ -121,7 +121,7 @@ def _dev_file(work: Work, draw: int) -> Path:
     rows = rows[stratified(data.train.labels[rows], work.trusted, draw)[0]]
     ids = row_ids(data.train.inputs)
     checked = [(ids[row], int(truth[row])) for row in rows.tolist()]
-    path = WORK / "checked.csv"
+    path = WORK / f"checked-{files.digest([work.data, work.trusted, draw])}.csv"
     files.write(path, files.csv_text([{ID: name, "label": data.classes[label]} for name, label in checked]))
     return path
 
