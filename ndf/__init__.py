@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ndf.loader.select import select
     from ndf.search.stage_one import train_policy
     from ndf.selectors.methods import load_policy
+    from ndf.training.export import export
     from ndf.training.predict import predict
     from ndf.training.stage_two import apply_policy
 
@@ -27,6 +28,7 @@ __all__ = [
     "apply_policy",
     "clean",
     "compare",
+    "export",
     "load_data",
     "load_policy",
     "predict",
@@ -40,6 +42,7 @@ _HOMES = {
     "apply_policy": "ndf.training.stage_two",
     "clean": "ndf.loader.cleaning",
     "compare": "ndf.comparison.compare",
+    "export": "ndf.training.export",
     "load_data": "ndf.data.loading",
     "load_policy": "ndf.selectors.methods",
     "predict": "ndf.training.predict",

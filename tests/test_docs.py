@@ -34,7 +34,9 @@ def in_scratch_with_short_searches(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["policies.md", "training.md", "compare.md", "ordering.md", "shipped.md"])
+@pytest.mark.parametrize(
+    "page", ["policies.md", "training.md", "compare.md", "ordering.md", "shipped.md", "export.md"]
+)
 def test_the_commands_in_the_docs_run(page):
     (block,) = blocks(page, "sh")
     for line in block.splitlines():
