@@ -92,6 +92,41 @@ def test_a_few_checked_rows_undo_a_one_sided_mistake(flow, tmp_path):
     assert "read as business" in Path(f"{flow['policy']}.html").read_text()
 
 
+def test_the_corrected_export_has_the_policys_labels_and_the_trusted_ones(flow, tmp_path):
+    checked, texts = read(flow["dev"]), {text: label for text, label, _ in flow["rows"]}
+    # No model would give this label, so only the trusted row can.
+    checked[0]["label"] = "sport" if checked[0]["label"] != "sport" else "business"
+    rewrite(
+        dev := tmp_path / "dev.csv",
+        [*checked, dict.fromkeys(checked[0], "") | {"text": "goal w1", "label": "sport"}],
+    )
+    trusted = {row["text"]: row["label"] for row in checked}
+    for policy, run in ((flow["policy"], tmp_path / "run"), ("uniform", tmp_path / "plain")):
+        said = cli(
+            "apply-policy", *flow["given"], "--dev", dev, "--policy", policy, "--epochs", 1, "--out", run
+        ).stdout
+        assert "91 trusted rows" in said and ("the policy p " in said) == (policy != "uniform")
+        out = cli("export", run, *flow["given"], "--corrected", "--out", run / "corrected.csv").stdout
+        written = {row["text"]: row["label"] for row in read(run / "corrected.csv")}
+        assert trusted.items() <= written.items() and "1 trusted row that only" in out
+    examples = {row["example"]: row for row in read(tmp_path / "run" / "examples.csv")}
+    assert examples["dev.csv, line 92"]["trusted"] == "yes"
+    used = {
+        text: row["likelier_label" if row["screening"] else "label"]
+        for line, text in enumerate(texts, 2)
+        if (row := examples[str(line)])["screening"] != "dropped"
+    }
+    assert {row["text"]: row["label"] for row in read(tmp_path / "run" / "corrected.csv")} == used
+    assert sum(used.get(text, true) != true for text, _, true in flow["rows"]) < 10
+    rows = ndf.export(tmp_path / "run", flow["data"], test=flow["given"][2])["table"].to_pylist()
+    assert {
+        row["text"]: (row["label"], row["suspicion"], row["likelier_label"]) for row in rows if row["trusted"]
+    } == {
+        text: (label, 0, None) if label == texts[text] else (texts[text], 1, label)
+        for text, label in trusted.items()
+    }
+
+
 def test_the_policy_applies_to_later_data_without_the_trusted_rows(flow, tmp_path):
     later = write(tmp_path / "later.csv", news(600, 2, wrong=0.6))
     assert accuracy(later, *flow["given"][1:], "--policy", flow["policy"], "--out", tmp_path / "run") > 0.98

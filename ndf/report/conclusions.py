@@ -51,14 +51,19 @@ def how_good(result: Record) -> str:
 def what_was_screened(result: Record) -> str:
     dropped, changed = result["examples_screened_out"], result.get("examples_relabelled", 0)
     done = [f"left out {dropped:,} examples"] * bool(dropped) + [f"relabelled {changed:,}"] * bool(changed)
-    if not done:
-        return "Screening kept every example and label." if result["settings"].get("screen") else ""
-    return f"Before training, screening {' and '.join(done)}{' examples' * (not dropped)}."
+    settings, by_policy = result["settings"], result.get("use", {}).get("label_policy")
+    text = f"The run had {settings['trusted_rows']:,} trusted rows. " if "trusted_rows" in settings else ""
+    if done or by_policy or settings.get("screen"):
+        action = " and ".join(done) + " examples" * (not dropped) if done else "kept every example and label"
+        text += (
+            f"Before training, {'the policy ' + settings['policy'] if by_policy else 'screening'} {action}."
+        )
+    return text.rstrip()
 
 
 def what_was_chosen(result: Record) -> str:
     name, use = result["settings"]["policy"], result.get("use")
-    if not use:
+    if not use or use["label_policy"]:
         return ""
     if use["plain"]:
         return "The batches were plainly shuffled, so no example was favoured."
@@ -117,6 +122,11 @@ def export_conclusion(result: Record, out: Path, kept: bool, corrected: bool) ->
     found = wrong_labels(result["estimated_wrong_labels"], result["audited"])
     if suspects:
         found += f" {suspects:,} are suspect, which means more likely wrong than right."
+    if result["trusted"]:
+        found += (
+            f" That includes {result['wrong_by_trusted']:,} that differ from their trusted label, "
+            f"of {result['trusted']:,} that have one."
+        )
     if result["test_audited"]:
         found += f" In the test split, {result['test_suspects']:,} of {result['test_audited']:,} are suspect."
     if result["dropped_by_run"] or result["relabelled_by_run"]:

@@ -31,17 +31,26 @@ EPOCHS = 4  # Longer runs begin to learn the wrong labels.
 HELPING_ROWS = 20_000  # This many training examples help the linear model to score a test split.
 
 
-def audit_run(run: Run, data: Data) -> tuple[Suspects, int | None]:
+def audit_run(run: Run, data: Data, trusted: Tensor) -> tuple[Suspects, int | None]:
     """Return each training example's suspicion, and the estimated number of wrong labels.
 
-    A sample tells how many labels are wrong, and the run's own outputs tell which. Where the sample is the
+    The examples that `trusted` marks are never suspect.
+    """
+    found, estimate = _quick_audit(run, data)
+    cleared = float(found.scores[trusted].nansum())
+    found = replace(found, scores=found.scores.masked_fill(trusted, 0.0))
+    return found, None if estimate is None else max(0, round(estimate - cleared))
+
+
+def _quick_audit(run: Run, data: Data) -> tuple[Suspects, float | None]:
+    """A sample tells how many labels are wrong, and the run's own outputs tell which. Where the sample is the
     whole split, those outputs are not needed. A screen has judged every label already.
     """
     size, classes = len(data.train), len(data.classes)
     found = run.suspects(size)
     if screen := run.screen:
         doubt = screen.doubt.cpu()
-        return replace(found, scores=doubt, runners_up=screen.rival.cpu()), round(float(doubt.sum()))
+        return replace(found, scores=doubt, runners_up=screen.rival.cpu()), float(doubt.sum())
     if classes > MOST_CLASSES:
         return found, None
     photos = data.encoder.kind == "image" and data.train.inputs.shape[-1] == 3
@@ -53,8 +62,8 @@ def audit_run(run: Run, data: Data) -> tuple[Suspects, int | None]:
     audit = audit_labels([scores], sample.labels.cpu(), data.encoder.kind != "table")
     share = float(audit.suspicion.mean())
     if len(sample) == size and not photos:
-        return replace(found, scores=audit.suspicion, runners_up=audit.runners_up), round(share * size)
-    return replace(found, scores=matched(found.scores, audit.suspicion)), round(share * size)
+        return replace(found, scores=audit.suspicion, runners_up=audit.runners_up), share * size
+    return replace(found, scores=matched(found.scores, audit.suspicion)), share * size
 
 
 def _own_logits(training: Training, examples: Split) -> Tensor:

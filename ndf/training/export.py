@@ -77,18 +77,27 @@ def export(
     usage = read_usage(folder, loaded, originals, labels)
 
     test_table, test = (None, None) if kept or corrected else _test_split(data, loaded, reading)
-    progress.say(f"Auditing the labels of {loaded.name}.")
     found = _audited(loaded, originals, labels, usage, test, screen, device, progress)
     size, notes = len(labels), []
     suspect = found.likelier[:size] >= 0
-    own = _relabelled(originals, np.where(suspect & corrected, found.likelier[:size], labels))
+    # A screen may doubt a label and still train on it, and then so does the corrected file.
+    replaced = corrected & suspect & (usage.trusted | usage.relabelled | np.isnan(usage.doubt))
+    own = _relabelled(originals, np.where(replaced, found.likelier[:size], labels))
     if (labels != originals.classes).any():
         notes.append(f"Column {originals.label} has the labels that the run was given, not the file's own.")
     if kept or corrected:
         left_out = usage.dropped | (suspect & kept)
         table = own.filter((labels >= 0) & ~left_out)
+        if usage.screened and len(originals.held_out):
+            notes.append(
+                f"The run never judged the {len(originals.held_out):,} held-out rows, so the audit did."
+            )
     else:
         table = _annotated(own if test_table is None else join([own, test_table]), originals, usage, found)
+    if usage.added:
+        notes.append(
+            f"The run also had {counted(usage.added, 'trusted row')} that only its --dev file holds."
+        )
     if out is not None and (marked := write_table(Path(out), table)):
         notes.append(
             f"An apostrophe keeps {counted(marked, 'cell')} from running as a formula; parquet needs none."
@@ -102,11 +111,13 @@ def export(
             {"class": name, "examples": int((labels == n).sum()), "suspects": int(suspect[labels == n].sum())}
             for n, name in enumerate(loaded.classes)
         ],
-        "labels_replaced": int((suspect & ~usage.dropped).sum()) if corrected else 0,
+        "labels_replaced": int(replaced.sum()),
         "test_audited": int((found.labels[size:] >= 0).sum()),
         "test_suspects": int((found.likelier[size:] >= 0).sum()),
         "dropped_by_run": int(usage.dropped.sum()),
         "relabelled_by_run": int(usage.relabelled.sum()),
+        "trusted": int(usage.trusted.sum()),
+        "wrong_by_trusted": int((usage.trusted & suspect).sum()),
         "notes": notes,
         "table": table,
     }
@@ -140,10 +151,12 @@ def _audited(
         labelled = (test.labels >= 0).nonzero()[:, 0]
         rows, labels = np.append(rows, size + labelled.numpy()), np.append(labels, test.labels.numpy())
         test = test.take(labelled)
-    audit = audit_data(data, test, screen, device, progress)
     found = Findings(labels, np.full(len(labels), np.nan), np.full(len(labels), -1))
-    found.suspicion[rows] = audit.suspicion.numpy()
-    found.likelier[rows] = audit.runners_up.where(audit.suspicion > SUSPECT, -1).numpy()
+    if test or np.isnan(usage.doubt[rows]).any():
+        progress.say(f"Auditing the labels of {data.name}.")
+        audit = audit_data(data, test, screen, device, progress)
+        found.suspicion[rows] = audit.suspicion.numpy()
+        found.likelier[rows] = audit.runners_up.where(audit.suspicion > SUSPECT, -1).numpy()
     # The run's screen knew more than this audit does: a pretrained model, or trusted labels.
     screened = np.flatnonzero(~np.isnan(usage.doubt))
     found.suspicion[screened], found.likelier[screened] = usage.doubt[screened], usage.other[screened]
@@ -183,11 +196,13 @@ def _annotated(table: Any, originals: Originals, usage: Usage, found: Findings) 
         "times_trained": pa.array(whole(usage.times, 0), from_pandas=True).cast(pa.int64()),
         "split": pa.array(whole(splits, "test").tolist()),
     }
-    if not np.isnan(usage.doubt).all():
+    if usage.screened:
         actions = np.where(usage.dropped, DROPPED, np.where(usage.relabelled, RELABELLED, ""))
         columns["screening"] = pa.array(
             [action or None for action in whole(actions, "").tolist()], pa.string()
         )
+    if usage.trusted.any():
+        columns["trusted"] = pa.array(whole(usage.trusted, False))
     for name, values in columns.items():
         table = table.append_column(free_name(name, table), values)
     return table

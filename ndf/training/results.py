@@ -66,6 +66,7 @@ def _use(run: Run, method: Method, data: Data, suspects: Suspects) -> dict[str, 
     about = method.policy.about if method.policy else {}
     return {
         "plain": method.learned is None and method.baseline == UNIFORM.baseline,
+        "label_policy": bool(method.cleaner),
         "never_trained": int((times == 0).sum()),
         "top_tenth_share": float(times.topk(math.ceil(len(times) / 10)).values.sum() / times.sum()),
         "visits_to_suspects": float(times[flagged].mean()) if both else None,
@@ -74,9 +75,11 @@ def _use(run: Run, method: Method, data: Data, suspects: Suspects) -> dict[str, 
     }
 
 
-def write_run(folder: Path, run: Run, data: Data, method: Method, result: dict[str, Any]) -> None:
+def write_run(
+    folder: Path, run: Run, data: Data, method: Method, result: dict[str, Any], trusted: Tensor
+) -> None:
     """This also adds the audit's figures to `result`. A run with no folder is spared the audit."""
-    selection, (suspects, estimate) = run.selection(), audit_run(run, data)
+    selection, (suspects, estimate) = run.selection(), audit_run(run, data, trusted)
     result |= {"estimated_wrong_labels": estimate, "use": _use(run, method, data, suspects)}
     sampler = run.training.driver.selector.log()
     run_folder.save_run(
@@ -88,7 +91,7 @@ def write_run(folder: Path, run: Run, data: Data, method: Method, result: dict[s
         curve=run.points,
         selection=selection,
         sampler=sampler,
-        examples=examples_csv(data, suspects, run.screen),
+        examples=examples_csv(data, suspects, run.screen, trusted),
         temperature=run.temperature,
     )
     write_run_report(folder, data, method, result, run.points, selection, suspects, sampler)

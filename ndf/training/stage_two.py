@@ -114,7 +114,7 @@ def apply_policy(
             _train(run, test, checkpoint, folder if log_to_tensorboard else None, progress)
             result = results.figures(run, data, test) | {"settings": settings}
             if folder:
-                results.write_run(folder, run, data, method, result)
+                results.write_run(folder, run, data, method, result, cleaning.trusted.labels >= 0)
                 checkpoint.discard()
             del run  # The DDP wrapper must be gone before the process group is.
     return result

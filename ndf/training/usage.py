@@ -20,11 +20,14 @@ class Usage(NamedTuple):
 
     training: np.ndarray  # The row was among the run's training examples.
     times: np.ndarray  # This is NaN if the run folder does not say.
-    # These come from the run's screen. Without one, no row has an action and every doubt is NaN.
+    trusted: np.ndarray
+    # These come from the run's screen and its trusted labels. Where neither has spoken, the doubt is NaN.
     dropped: np.ndarray
     relabelled: np.ndarray
     doubt: np.ndarray
-    other: np.ndarray  # This is the screen's other class, where it names one, and otherwise negative.
+    other: np.ndarray  # This is their other class, where they name one, and otherwise negative.
+    screened: bool
+    added: int  # The run also had this many trusted rows that are not in the data.
 
 
 def reading_options(folder: Path) -> dict[str, Any]:
@@ -53,8 +56,11 @@ def read_usage(folder: Path, data: Data, originals: Originals, labels: np.ndarra
         np.zeros(size),
         np.zeros(size, bool),
         np.zeros(size, bool),
+        np.zeros(size, bool),
         np.full(size, np.nan),
         np.full(size, -1),
+        screened=False,
+        added=0,
     )
     had = settings["data"]
     option = f", with --labels {had['labels']}" if had.get("labels") else ""
@@ -75,19 +81,27 @@ def read_usage(folder: Path, data: Data, originals: Originals, labels: np.ndarra
     numbers = {files.inert(name): number for number, name in enumerate(data.classes)}
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
-            saved = list(csv.DictReader(file))
+            listed = list(csv.DictReader(file))
+        saved = [row for row in listed if row["example"] in places or not row.get("trusted")]
+        trusted = np.array([bool(row.get("trusted")) for row in saved], bool)
         rows = np.array([places.get(row["example"], -1) for row in saved], int)
         given = np.array([numbers.get(row["label"], -1) for row in saved], int)
         # People correct labels in this file, so they count only if the fingerprint differs.
         same = settings.get("data_fingerprint") == data.train.fingerprint()
-        if (rows < 0).any() or not (same or (labels[rows] == given).all()):
+        if (rows < 0).any() or not (same or (trusted | (labels[rows] == given)).all()):
             raise foreign
         usage.training[rows], usage.times[rows] = True, [int(row["times_trained"]) for row in saved]
-        if saved and "screening" in saved[0]:
+        if screened := bool(saved) and "screening" in saved[0]:
             actions = np.array([row["screening"] for row in saved])
             usage.dropped[rows], usage.relabelled[rows] = actions == DROPPED, actions == RELABELLED
             usage.doubt[rows] = [float(row["suspicion"]) for row in saved]
             usage.other[rows] = [numbers.get(row["likelier_label"], -1) for row in saved]
+        if (given[trusted] < 0).any():
+            raise ValueError("a trusted row's label is not one of the classes")
+        checked, truth = rows[trusted], given[trusted]
+        wrong = truth != labels[checked]
+        usage.trusted[checked], usage.doubt[checked] = True, wrong
+        usage.other[checked] = np.where(wrong, truth, -1)
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         raise NdfError(f"{path} is damaged: {first_line(error)}") from None
-    return usage
+    return usage._replace(screened=screened, added=len(listed) - len(saved))
