@@ -109,6 +109,8 @@ def test_the_corrected_export_has_the_policys_labels_and_the_trusted_ones(flow, 
         out = cli("export", run, *flow["given"], "--corrected", "--out", run / "corrected.csv").stdout
         written = {row["text"]: row["label"] for row in read(run / "corrected.csv")}
         assert trusted.items() <= written.items() and "1 trusted row that only" in out
+    report = (tmp_path / "run" / "report.html").read_text()
+    assert "<figcaption>line " in report and "forward passes" not in report
     examples = {row["example"]: row for row in read(tmp_path / "run" / "examples.csv")}
     assert examples["dev.csv, line 92"]["trusted"] == "yes"
     used = {

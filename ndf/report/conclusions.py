@@ -23,10 +23,11 @@ SIGNALS = {
 def what_was_trained(result: Record) -> str:
     settings = result["settings"]
     data = settings["data"]
-    scored = result["examples_scored"]
+    scored = 0 if result.get("use", {}).get("label_policy") else result["examples_scored"]
     return (
-        f"The {settings['learner']} model trained on {data_name(data)} ({data['examples']:,} examples, "
-        f"{data['classes']:,} classes) for {duration(result['train_seconds'])}: "
+        f"The {settings['learner']} model trained on {data_name(data, ' with ')} "
+        f"({data['examples']:,} examples, {data['classes']:,} classes) "
+        f"for {duration(result['train_seconds'])}: "
         f"{result['examples_trained']:,} examples with repeats, or {settings['epochs']:g} epochs' worth."
         + f" Choosing them took {scored:,} more forward passes."
         * bool(scored)
@@ -91,7 +92,7 @@ def whether_it_helped(result: Record) -> str:
         return ""
     if finding := result.get("use", {}).get("finding"):
         return f"This run had no control, but stage one tested the policy on this data. {finding}"
-    return "Whether it helped has not been measured here, since one run has no control."
+    return "Whether it helped has not been measured, since one run has no control; ndf compare does that."
 
 
 def wrong_labels(estimate: int | None, size: int) -> str:
@@ -102,7 +103,7 @@ def wrong_labels(estimate: int | None, size: int) -> str:
     count = f"an estimated {estimate:,} of {size:,} ({estimate / size:.1%}) are wrong"
     if estimate < NEARLY_CLEAN * size:
         return f"The labels look nearly clean: {count}."
-    return f"Of the labels, {count}."
+    return f"Of the labels as given, {count}."
 
 
 def run_conclusion(result: Record) -> str:
@@ -150,7 +151,7 @@ def policy_conclusion(name: str, saved: Record) -> str:
     """`saved` is the policy file's metadata."""
     about = saved["about"]
     if saved["signal"] not in SIGNALS:
-        action = " ".join(
+        action = "\n".join(
             ["keeps, drops or relabels each example before training.", *about.get("lessons", ())]
         )
     elif saved["floor"] == 1:
@@ -160,5 +161,5 @@ def policy_conclusion(name: str, saved: Record) -> str:
     origin = ""
     if isinstance(data := about.get("data"), dict):
         learner = f", for the {about['learner']} model" if "learner" in about else ""
-        origin = f"It was learned on {data_name(data)}{learner}. "
+        origin = f"It was learned on {data_name(data, ' with ')}{learner}. "
     return f"The policy {name} {action}\n{origin}{about.get('finding', '')}".rstrip()

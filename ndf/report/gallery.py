@@ -65,11 +65,12 @@ class Gallery:
 
     def _example(self, row: int, facts: Mapping[str, str]) -> Example:
         name = self._names[row]
+        text = self.data.encoder.kind == "text"
         lines = [
-            f"{'row ' * isinstance(name, int)}{name}",
+            name if isinstance(name, str) else f"{self._given.unit if text else 'row'} {name}",
             *(f"{key} {value}" for key, value in facts.items()),
         ]
-        if self.data.encoder.kind == "text":
+        if text:
             return Example(", ".join(lines), text=_cut(" ".join(self._cells(row).values()), EXCERPT))
         picture = self.data.encoder.show(self.data.train.inputs[row])
         assert not isinstance(picture, str)

@@ -23,5 +23,7 @@ def write_label_report(report: Path, policy: Policy) -> None:
     title = f"What {about['trial']['rows']:,} trusted rows say of {data_name(about['data'])}"
     page = Page(title, about["finding"], report.with_suffix(".plots"))
     if about.get("cases"):
-        page.section("What it learned", " ".join(about["lessons"])).tables.append(cases_table(about["cases"]))
+        page.section("What it learned", "\n".join(about["lessons"])).tables.append(
+            cases_table(about["cases"])
+        )
     page.write(report)

@@ -42,7 +42,7 @@ def _policy_plots(page: Page, policy: Policy) -> None:
 def _selection_section(page: Page, show: Gallery | None, method: Method, selection: Record | None) -> None:
     if method.cleaner:
         page.section(
-            f"What the policy {method.name} learned", " ".join(method.cleaner.about.get("lessons", ()))
+            f"What the policy {method.name} learned", "\n".join(method.cleaner.about.get("lessons", ()))
         )
         return
     drops = bool(selection and selection["most_dropped"])
@@ -69,11 +69,14 @@ def _screen_section(page: Page, data: Data, method: Method) -> None:
         groups = {"examples": labels, "left out": labels[~screen.keep.cpu()]}
         note = f"It left out {screen.left_out:,} examples"
         if screen.labels is not None:
-            groups |= {"given another label": labels[changed], "given this one": screen.labels.cpu()[changed]}
+            groups |= {
+                "relabelled from it": labels[changed],
+                "relabelled to it": screen.labels.cpu()[changed],
+            }
             note += f" and relabelled {int(changed.sum()):,}"
         counts = (each.bincount(minlength=len(data.classes)).tolist() for each in groups.values())
         rows = [[name, *map("{:,}".format, row)] for name, *row in zip(data.classes, *counts, strict=True)]
-        section = page.section("Screening", f"{note}, and costs a run {tables.duration(screen.seconds)}.")
+        section = page.section("Screening", f"{note}. That adds {tables.duration(screen.seconds)} to a run.")
         section.tables.append(tables.Table("By label", ["label", *groups], rows))
 
 
@@ -131,7 +134,7 @@ def write_run_report(
     sampler: Sequence[Record],
 ) -> None:
     settings = result["settings"]
-    title = f"The {settings['learner']} model, trained on {tables.data_name(settings['data'])}"
+    title = f"The {settings['learner']} model, trained on {tables.data_name(settings['data'], ' with ')}"
     page, show = Page(title, conclusions.run_conclusion(result), folder / PLOTS), Gallery(data)
     note = (
         "Precision is the share of the model's answers of a class that were right. "
@@ -141,9 +144,6 @@ def write_run_report(
         tables.class_table(result["by_class"]),
         tables.confusion_table(result["by_class"]),
     ]
-    if conclusions.selected(result):
-        measure = "The command ndf compare measures it against plain training, over several seeds."
-        page.section("Did choosing the data help?", f"{conclusions.whether_it_helped(result)} {measure}")
     _screen_section(page, data, method)
     if sampler:
         page.section("What the online sampler did")
@@ -152,7 +152,7 @@ def write_run_report(
     elif method.cleaner or not result["use"]["plain"]:
         _selection_section(page, show, method, selection)
     _suspects_section(page, show, method, result, suspects)
-    page.section("Training", "Points before the last read a fixed sample of the test split.")
+    page.section("Training", "The last point is measured on the whole test set, and the others on a sample.")
     _accuracy_plots(page, {method.name: [curve]}, "test accuracy, %", ["examples_trained"])
     page.section("Settings").tables.append(tables.facts("Settings", settings))
     page.write(folder / REPORT)

@@ -120,11 +120,10 @@ def _table(title: str, columns: Sequence[Column], rows: Sequence[Row]) -> Table:
     return Table(title, [heading for heading, _, _ in columns], cells)
 
 
-def data_name(data: Row) -> str:
-    labels = f", labels from {data['labels']}" if data["labels"] else ""
-    return (
-        data["name"] + labels + (f", {data['label_noise']:.0%} wrong labels" if data["label_noise"] else "")
-    )
+def data_name(data: Row, joiner: str = ", ") -> str:
+    labels = [f"labels from {data['labels']}"] if data["labels"] else []
+    noise = [f"{data['label_noise']:.0%} wrong labels"] if data["label_noise"] else []
+    return joiner.join([data["name"], *labels, *noise])
 
 
 def comparison_tables(result: Row) -> list[Table]:
