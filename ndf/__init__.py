@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from ndf.search.stage_one import train_policy
     from ndf.selectors.methods import load_policy
     from ndf.training.export import export
-    from ndf.training.predict import predict
+    from ndf.training.predict import Classifier, predict
     from ndf.training.stage_two import apply_policy
 
 __version__ = "0.1.0"
 __all__ = [
+    "Classifier",
     "Diverged",
     "NdfError",
     "apply_policy",
@@ -39,6 +40,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Classifier": "ndf.training.predict",
     "apply_policy": "ndf.training.stage_two",
     "clean": "ndf.loader.cleaning",
     "compare": "ndf.comparison.compare",

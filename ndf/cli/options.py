@@ -50,11 +50,20 @@ training = together(
     click.option(
         "--learner",
         help="mlp, convnet, resnet32, resnet18, ngrams, lstm, lstm-large, table-bins, table, a torchvision "
-        "model's name, or package.module:function.  [default: by the data and the device]",
+        "model's name, package.module:function, or a pretrained hf:ID or timm:NAME.  "
+        "[default: by the data and the device]",
     ),
     click.option("--epochs", type=float, help="A budget of E × N trained examples; may be fractional."),
     click.option("--lr", type=float, help="Peak learning rate."),
     click.option("--batch-size", type=int, help="Examples in a step."),
+    click.option("--image-size", type=int, help="A pretrained learner's image side.  [default: its own]"),
+    click.option("--max-length", type=int, help="A pretrained learner's limit on tokens.  [default: to 512]"),
+    click.option(
+        "--group-by-length/--no-group-by-length",
+        default=True,
+        show_default=True,
+        help="Batch texts of like length, where padding costs time.",
+    ),
     seed,
     device,
 )

@@ -51,6 +51,9 @@ def compare(
     epochs: float | None = None,
     lr: float | None = None,
     batch_size: int | None = None,
+    image_size: int | None = None,
+    max_length: int | None = None,
+    group_by_length: bool = True,
     device: str = "auto",
     workers: int | None = None,
     progress: Progress = SILENT,
@@ -74,6 +77,8 @@ def compare(
     if train is not None:
         if dev or screen or learner or protocol != "strict" or workers not in (None, 1):
             raise NdfError("dev, screen, learner, protocol and workers are for ndf's learners, not train=")
+        if image_size or max_length or not group_by_length:
+            raise NdfError("image_size, max_length and group_by_length are for ndf's learners, not train=")
         own |= {} if device == "auto" else {"device": device}
         training = OwnTraining.checked(data, train, methods, epochs, lr, batch_size, **own)
         return _compare_own(training, _distinct(methods), numbers, control_limit, out, progress)
@@ -88,11 +93,18 @@ def compare(
     data = cleaning.data
     if protocol == "paper" and not (target := target or TARGETS.get(data.name)):
         raise NdfError(f"--protocol paper needs a --target accuracy for {data.name}, such as 0.9")
-    data, setup = prepare(
-        data,
-        RunConfig(learner=learner, recipe=recipe, epochs=epochs, lr=lr, batch_size=batch_size, device=device),
-        progress,
+    config = RunConfig(
+        learner=learner,
+        recipe=recipe,
+        epochs=epochs,
+        lr=lr,
+        batch_size=batch_size,
+        image_size=image_size,
+        max_length=max_length,
+        group_by_length=group_by_length,
+        device=device,
     )
+    data, setup = prepare(data, config, progress)
     count = worker_count(workers, setup.device, most=MAX_WORKERS)
 
     with TemporaryDirectory() as scratch, claim(folder := Path(scratch if out is None else out)):

@@ -208,6 +208,8 @@ def prepare(
     """Return the setup, a random subset, and a description of the data."""
     if dataset is None or run.learner or run.recipe != "tuned":
         raise NdfError("with a function that makes a model, pass a data set next, and no learner or recipe")
+    if run.image_size or run.max_length:
+        raise NdfError("image_size and max_length are for a pretrained learner, not for your own model")
     if isinstance(make_model, nn.Module):
         raise NdfError(
             "each episode needs a new model, so pass the function that makes one, such as lambda: Net()"
