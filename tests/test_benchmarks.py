@@ -156,7 +156,8 @@ def test_an_interrupted_general_search_resumes_to_the_same_weights(name, learn, 
     assert not whole.weights.equal(general.blank(name).weights)
 
 
-def test_the_general_search_lowers_the_dev_error_and_shuffled_rewards_do_not(learn):
+def test_the_general_search_lowers_the_dev_error_and_reversed_rewards_raise_it(learn, monkeypatch):
+    """One search on shuffled rewards is a random walk, which may also lower it, so it is no control."""
     from pipelines import general
 
     def dev_error(policy):
@@ -167,5 +168,6 @@ def test_the_general_search_lowers_the_dev_error_and_shuffled_rewards_do_not(lea
 
     blank = dev_error(general.blank("general"))
     learned = dev_error(learn("general", 32, "learned"))
-    shuffled = dev_error(learn("general", 32, "shuffled", "--shuffled"))
-    assert learned < 0.85 * blank < shuffled
+    assert not learn("general", 4, "shuffled", "--shuffled").weights.equal(learn("general", 4, "few").weights)
+    monkeypatch.setattr(general, "reward", lambda *given, reward=general.reward: -reward(*given))
+    assert learned < 0.85 * blank and dev_error(learn("general", 16, "reversed")) > 1.3 * blank
