@@ -2,9 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class NdfError(ValueError):
@@ -15,7 +12,7 @@ class Diverged(NdfError):
     """The learner's loss blew up."""
 
 
-def choose(table: Mapping[str, T], name: str, what: str) -> T:
+def choose[T](table: Mapping[str, T], name: str, what: str) -> T:
     if name not in table:
         raise NdfError(f"unknown {what} {name!r}; choose from {', '.join(table)}")
     return table[name]

@@ -7,16 +7,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any
 
 import loky
 import torch
 
 from ndf.devices import threads
 from ndf.errors import NdfError, require_positive
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 # loky restarts a worker, with a warning, once it has grown by 300 MB; one ordinary job can do that.
 ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
@@ -38,7 +35,7 @@ def _start(shared: Any, parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _call(work: Callable[[Any, Job], Result], job: Job) -> Result:
+def _call[Job, Result](work: Callable[[Any, Job], Result], job: Job) -> Result:
     return work(_shared, job)
 
 
@@ -57,7 +54,7 @@ class Workers:
                 count, initializer=_start, initargs=(shared, os.getpid()), env=ENVIRONMENT
             )
 
-    def finished(
+    def finished[Job, Result](
         self, work: Callable[[Any, Job], Result], jobs: Sequence[Job]
     ) -> Iterator[tuple[int, Result]]:
         """Each job's position and its result `work(shared, job)`, as they finish."""
