@@ -82,8 +82,8 @@ def decode_training(source: Source, options: Layout, has_test: bool, other_label
 
     tensors = {"inputs": encoded, "labels": torch.from_numpy(labels), "kept": torch.from_numpy(labelled)}
     if held.any():
-        tensors = {name: t[kept] for name, t in tensors.items()} | {
-            f"test_{n}": t[held] for n, t in tensors.items()
+        tensors = {name: t[torch.from_numpy(kept)] for name, t in tensors.items()} | {
+            f"test_{n}": t[torch.from_numpy(held)] for n, t in tensors.items()
         }
     about = {
         "encoder": encoder_to_json(replace(encoder, layout=replace(layout, encoding=None))),

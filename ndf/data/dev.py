@@ -151,7 +151,7 @@ def _inputs(rows: Rows, data: Data, say: Say) -> tuple[Tensor, Tensor]:
             raise NdfError(
                 f"{rows.at(others[0])} names an image that is not among {data.name}'s training rows"
             )
-        inputs[others] = encode(rows.take(others), data.encoder, say)
+        inputs[places < 0] = encode(rows.take(others), data.encoder, say)
     return inputs, places
 
 

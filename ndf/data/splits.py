@@ -57,10 +57,10 @@ def group_rows(size: int, keys: Iterable[np.ndarray], owners: Sequence[np.ndarra
         if groups is not rows:
             from scipy.sparse import coo_array, csgraph
 
-            ends = np.array([groups, groups[merged]], np.int32)  # SciPy 1.11 misreads 64-bit indices.
-            links = coo_array((np.ones(size), tuple(ends)), shape=(size, size))
+            ends = groups, groups[merged]
+            links = coo_array((np.ones(size), ends), shape=(size, size))
             merged = csgraph.connected_components(links, directed=False)[1][groups]
-        limit = size * (1 - TEST_SHARE) if is_owner else max(largest, np.bincount(groups).max())
+        limit = size * (1 - TEST_SHARE) if is_owner else max(largest, int(np.bincount(groups).max()))
         if np.bincount(merged).max() <= limit:
             groups = merged
     return groups

@@ -14,7 +14,8 @@ from ndf.report.gallery import Gallery
 from ndf.report.page import Page
 from ndf.selectors.methods import Method, keep_table
 
-REPORT, PLOTS = "report.html", "plots"
+REPORT = "report.html"
+PLOTS = "plots"
 MOST_SUSPECTS = 24
 COSTS = {"examples_trained": "examples trained", "train_seconds": "seconds"}
 

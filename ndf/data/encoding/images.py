@@ -101,6 +101,8 @@ class ImageEncoder:
             raw = list(np.zeros_like(stack[:2], np.uint8))  # Only their shape matters from here on.
         sample = {row: _size_and_mode(raw[row], row) for row in range(0, len(raw), len(raw) // SAMPLE + 1)}
         sizes = [size for size, _ in sample.values()]
+        width: float
+        height: float
         (width, height), count = Counter(sizes).most_common(1)[0]
         if count <= max(1, len(sizes) // 10):
             width, height = np.median(sizes, axis=0).tolist()

@@ -56,7 +56,7 @@ class Rows:
         }
         return replace(self, columns=columns, names=self.names[rows])
 
-    def at(self, row: int) -> str:
+    def at(self, row: int | np.integer) -> str:
         return f"{self.where}, {self.unit} {self.names[row]}"
 
     def find(self, name: str) -> str | None:
