@@ -87,7 +87,7 @@ def test_runs_are_reused_only_on_request_and_a_rate_that_diverges_is_passed_over
         ({"steps": 9}, "leave out steps="),
         ({"data": "digits"}, "as for a DataLoader"),
         ({"policies": "hardest"}, "scores candidates"),
-        ({"learner": "mlp"}, "not for train="),
+        ({"learner": "mlp"}, "not train="),
         ({"train": lambda batches, lr: 1}, r"train\(batches, lr, test\)"),
         ({"train": lambda *_: None}, "returned a NoneType"),
         ({"train": lambda *_: 0.9}, "observed 0 of its 18 batches"),

@@ -61,7 +61,7 @@ def test_an_installed_copy_runs_both_stages_and_the_readmes_example(source, repo
         search = ("--episodes", 2, "--epochs", 2, "--workers", 1)
         run(command, "train-policy", *search, "--out", "p", cwd=tmp_path)
         applied = run(command, "apply-policy", "--policy", "p", "--out", "run", cwd=tmp_path)
-        assert "Test accuracy 9" in applied
+        assert "Test accuracy is 9" in applied
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     checked = f"{example}\nprint(ndf.__file__, batches.step == len(batches))"
     assert run(python, "-c", checked, cwd=tmp_path).split()[-2:] == [

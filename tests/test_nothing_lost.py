@@ -65,7 +65,7 @@ def test_overwrite_is_refused_for_inputs_and_for_files_of_the_users(project, com
 
 def test_overwriting_a_run_keeps_what_the_user_added(project):
     cli("apply-policy", "data.csv", "--policy", "uniform", "--out", "run", "--overwrite", *QUICK)
-    assert not (project / "run/policy.safetensors").exists() and len(contents(project / "run/plots")) == 2
+    assert not (project / "run/policy.safetensors").exists() and len(contents(project / "run/plots")) == 1
     added = [project / "run" / name for name in ("policy.safetensors", "plots/01-mine.png", "sampler.json")]
     for path in added:
         shutil.copy("policy", path)

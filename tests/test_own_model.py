@@ -52,10 +52,10 @@ def test_it_learns_to_drop_wrong_labels_for_a_users_model_and_select_applies_it(
 
     labels = with_noise(TRUTH, 0.25, 4)
     dataset = TensorDataset(torch.eye(4)[TRUTH] * 2 + 0.3 * INPUTS, labels)
-    options = QUICK | {"episodes": 120, "epochs": 0.4, "batch_size": 4, "signal": "fresh", "mode": "filter"}
-    options |= {"reward": "accuracy", "discount": 1.0, "start": "blank"}
+    options = QUICK | {"episodes": 120, "epochs": 0.4, "batch_size": 8, "signal": "fresh", "mode": "filter"}
+    options |= {"reward": "accuracy", "discount": 1.0, "checks": 10, "start": "blank"}
     policy = ndf.train_policy(
-        make_model, dataset, optimizer=lambda weights: torch.optim.SGD(weights, 1.5), **options
+        make_model, dataset, optimizer=lambda weights: torch.optim.SGD(weights, 4), **options
     )
     model, wrong = make_model(), []
     batches = ndf.select(dataset, policy, batch_size=10, steps=40, model=model)

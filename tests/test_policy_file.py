@@ -59,7 +59,7 @@ def test_foreign_files_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "newer ndf; upgrade"),
+        ({"format_version": 99}, "newer ndf; upgrade"),
         ({"features": ["telepathy"]}, "'features'"),
         ({"features": ["recency"]}, "'weights'"),
         ({"floor": 0}, "'floor'"),

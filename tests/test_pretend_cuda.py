@@ -36,7 +36,7 @@ FAULTS = {
     "an early read": (lambda: there().to("cpu", non_blocking=True), "before it arrives"),
     "a cast to float64": (lambda: there().double(), "float64"),
     "a copy of float64": (lambda: torch.ones(1).double().cuda(), "float64"),
-    "a missing kernel": (lambda: there().logit_(), "no MPS kernel"),
+    "a missing kernel": (lambda: there().mode(), "no MPS kernel"),
     "a repeated scatter": (lambda: there().scatter_(0, repeated(), there()), "repeated index"),
     "a repeated write": (lambda: there().__setitem__(repeated(), there()), "repeated index"),
     "a half-precision LSTM": (autocast_lstm, "float16"),
