@@ -84,7 +84,7 @@ def test_other_data_or_settings_are_refused_by_name(finished, table_file, tmp_pa
         interrupted(ndf.apply_policy, data, policy, tmp_path / "run", epochs=2.0, at=20)
         assert "pass --resume" in refused(*command)
     assert "seed was 0, and is now 1" in refused(*command, "--resume", "--seed", 1)
-    assert "lr was 0.01, and is now 0.02" in refused(*command, "--resume", "--lr", 0.02)
+    assert "lr was 0.008, and is now 0.02" in refused(*command, "--resume", "--lr", 0.02)
     assert "label noise was 0.0, and is now 0.1" in refused(*command, "--resume", "--label-noise", 0.1)
     data.write_text(table_file.read_text().replace(",low", ",=high", 1).replace(",=high", ",low", 1))
     assert "its data differs" in refused(*command, "--resume")

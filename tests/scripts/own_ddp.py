@@ -40,35 +40,40 @@ class Table(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-distributed.init_process_group("gloo")
-rank, found = distributed.get_rank(), {}
-for signal in ("fresh", "remembered"):
-    model, seen = nn.parallel.DistributedDataParallel(Table()), []
-    batches = ndf.select(
-        DATA, drop_easy(signal), batch_size=5, epochs=4, model=model, num_workers=int(signal != "fresh")
-    )
-    for _ in range(4):
-        for rows, labels in batches:
-            batches.observe(logits := model(rows), labels)
-            nn.functional.cross_entropy(logits, labels).backward()
-            seen.append(rows)
-    found[signal] = torch.stack(seen)
-found["losses"] = batches.state_dict()["driver"]["table"]["loss"]
-try:
-    iter(ndf.select(DATA, "uniform", batch_size=5, steps=5, seed=rank))
-except ndf.NdfError as error:
-    found["mismatch"] = str(error)
+def main():
+    distributed.init_process_group("gloo")
+    rank, found = distributed.get_rank(), {}
+    for signal in ("fresh", "remembered"):
+        model, seen = nn.parallel.DistributedDataParallel(Table()), []
+        batches = ndf.select(
+            DATA, drop_easy(signal), batch_size=5, epochs=4, model=model, num_workers=int(signal != "fresh")
+        )
+        for _ in range(4):
+            for rows, labels in batches:
+                batches.observe(logits := model(rows), labels)
+                nn.functional.cross_entropy(logits, labels).backward()
+                seen.append(rows)
+        found[signal] = torch.stack(seen)
+    found["losses"] = batches.state_dict()["driver"]["table"]["loss"]
+    try:
+        iter(ndf.select(DATA, "uniform", batch_size=5, steps=5, seed=rank))
+    except ndf.NdfError as error:
+        found["mismatch"] = str(error)
 
-selection, module = Selection(DATA, drop_easy("remembered"), batch_size=5), Table()
-quiet = {
-    "logger": False,
-    "enable_checkpointing": False,
-    "enable_progress_bar": False,
-    "num_sanity_val_steps": 0,
-}
-trainer = lightning.Trainer(
-    max_epochs=4, accelerator="cpu", devices=2, strategy="ddp", callbacks=[selection], **quiet
-)
-trainer.fit(module, selection.loader, DataLoader(DATA, 200))
-found |= {"lightning": torch.stack(module.seen), "validations": module.validations}
-torch.save(found, Path(sys.argv[1]) / f"{rank}.pt")
+    selection, module = Selection(DATA, drop_easy("remembered"), batch_size=5), Table()
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "num_sanity_val_steps": 0,
+    }
+    trainer = lightning.Trainer(
+        max_epochs=4, accelerator="cpu", devices=2, strategy="ddp", callbacks=[selection], **quiet
+    )
+    trainer.fit(module, selection.loader, DataLoader(DATA, 200))
+    found |= {"lightning": torch.stack(module.seen), "validations": module.validations}
+    torch.save(found, Path(sys.argv[1]) / f"{rank}.pt")
+
+
+if __name__ == "__main__":  # A DataLoader's workers import this file.
+    main()
