@@ -17,9 +17,7 @@ def isolated(tmp_path_factory):
     os.environ["NDF_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     torch.set_num_threads(1)
     # A DataLoader's workers then start without importing these again.
-    multiprocessing.set_forkserver_preload(
-        ["pytest", "datasets", "ndf.loader.select", "ndf.search.stage_one"]
-    )
+    multiprocessing.set_forkserver_preload(["pytest", "datasets", "ndf.integrations.transformers"])
 
 
 @pytest.fixture

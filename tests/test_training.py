@@ -200,6 +200,17 @@ def float64_by_default():
     torch.set_default_dtype(torch.float32)
 
 
+def test_trusted_labels_with_float64_as_the_default_dtype(float64_by_default):
+    points = torch.randn(400, 2, generator=torch.Generator().manual_seed(0))
+    truth = (points[:, 0] > 0).long()
+    dataset, dev = (
+        TensorDataset(points, truth * (torch.arange(400) % 2)),
+        TensorDataset(points[:80], truth[:80]),
+    )
+    cleaned = ndf.clean(dataset, ndf.train_policy(lambda: nn.Linear(2, 2), dataset, dev=dev), dev)
+    assert (torch.tensor(cleaned.labels) == truth[cleaned.rows]).float().mean() > 0.9
+
+
 @pytest.mark.parametrize("name", [*METHODS, "general", "general-losses", "paper", "format 1"])
 def test_float64_as_the_default_dtype(name, table_file, float64_by_default, tmp_path, monkeypatch):
     monkeypatch.setattr("ndf.report.page.Page.plot", lambda *_: None)

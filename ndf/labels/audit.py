@@ -34,7 +34,8 @@ class Audit(NamedTuple):
 
 def linear_scores(inputs: Tensor, labels: Tensor, classes: int) -> Tensor:
     """[n, classes], from a linear model on fixed features that leaves out each example's own label."""
-    inputs, labels, scores = inputs.cpu(), labels.cpu(), torch.empty(len(labels), classes)
+    inputs, labels = inputs.cpu(), labels.cpu()
+    scores = torch.empty(len(labels), classes, dtype=torch.float32)
     shuffled = torch.randperm(len(labels), generator=seeds.generator(0, "blocks"))
     for block in shuffled.tensor_split(math.ceil(len(labels) / BLOCK)):
         rows = block.sort().values

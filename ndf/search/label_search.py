@@ -59,7 +59,7 @@ class LabelSearch:
     def _hits(self, sample: Tensor, keep: Tensor, labels: Tensor, dev: Tensor) -> Tensor:
         """Play one episode, and score each of the `dev` rows from 0 to 1."""
         inputs = self._features[self.pool.unchecked[sample[keep]]]
-        gram = inputs.T @ inputs + 0.01 * len(sample) * torch.eye(inputs.shape[1])
+        gram = inputs.T @ inputs + 0.01 * len(sample) * torch.eye(inputs.shape[1], dtype=inputs.dtype)
         weights = torch.linalg.solve(gram, inputs.T @ one_hot(labels[keep], self.pool.classes).float())
         margins = Outcome.of_logits((self._features[dev] @ weights).T, self.pool.trusted.labels[dev]).margin
         # The scale is that of the unchecked rows, so a policy earns nothing by making all margins larger.

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,7 @@ def read_images(folder: Path, names: Sequence[str]) -> Rows:
     if not images:
         raise NdfError(f"{folder} has no images")
     folders = [name.split("/")[:-1] for name in images]
-    depth = len(os.path.commonprefix(folders))  # noqa: RUF071  (these are lists of folder names)
+    depth = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
     if depth and all(len(parts) == depth for parts in folders):
         depth -= 1
     classed = {name: parts[depth] for name, parts in zip(images, folders, strict=True) if len(parts) > depth}
