@@ -23,7 +23,9 @@ RECIPE = Recipe(optimizer="adamw", lr=2e-4, batch_size=32, epochs=3, weight_deca
 USUAL_WEIGHTS = 1e7  # The recipe's rate suits this many trained weights. A larger model needs a lower one.
 MOST_LR = 1e-3
 BATCH_NORM_SPEED = 5.0  # A model with batch norm takes this many times the rate.
-HEAD_SPEED = 10.0  # The new head learns this many times as fast as the rest.
+# The head's rate is the rest's times the number of classes, since each class's weights see only its share of
+# the examples. These bound that factor from below, and the rate from above.
+LEAST_HEAD_SPEED, MOST_HEAD_LR = 10, 0.03
 SMALLEST_IMAGE = 8
 
 
@@ -100,12 +102,9 @@ def fine_tuning(
 ) -> Learner:
     """Try the network on the `sample`, and give it a recipe. `head` takes the library's model."""
 
-    def speeds(made: Any) -> list[tuple[float, list[nn.Parameter]]]:
+    def trained(made: Any, in_head: bool) -> list[nn.Parameter]:
         new = head(made.model)
-        return [
-            (speed, [each for each in made.parameters() if each.requires_grad and (each in new) == is_new])
-            for speed, is_new in ((1.0, False), (HEAD_SPEED, True))
-        ]
+        return [each for each in made.parameters() if each.requires_grad and (each in new) == in_head]
 
     def build(_: Task) -> nn.Module:
         with request.loading():
@@ -115,10 +114,11 @@ def fine_tuning(
         torch.default_generator.manual_seed(0)  # A new head starts at random.
         with evaluating(made := network()):
             made(sample)
-    body = speeds(made)[0][1]
+    body = trained(made, in_head=False)
     lr = RECIPE.lr * (sum(each.numel() for each in body) / USUAL_WEIGHTS) ** -0.75
     lr *= BATCH_NORM_SPEED if any(isinstance(each, nn.BatchNorm2d) for each in made.modules()) else 1
     recipe = replace(RECIPE, lr=float(f"{min(lr, MOST_LR):.1g}"))
+    speed = max(LEAST_HEAD_SPEED, min(len(request.classes), MOST_HEAD_LR / recipe.lr))
     if isinstance(native, ImageEncoder):
         assert isinstance(encoder, ImageEncoder)
         stored = min(native.height, encoder.shrunk_from) or encoder.height
@@ -137,7 +137,7 @@ def fine_tuning(
         rehearsed_below=1000,
         grouped=encoder.kind == "text",
         small=relative.small,
-        speeds=speeds,
+        speeds=lambda made: [(1.0, trained(made, in_head=False)), (speed, trained(made, in_head=True))],
         native=native,
         about=about | {"learner_fingerprint": files.digest(sums)},
         proxy=relative.proxy,
