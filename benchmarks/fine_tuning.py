@@ -17,6 +17,7 @@ from benchmarks.markdown import command, paired_gap, points, table, titled
 from ndf.data.dataset import Data, Split
 from ndf.data.encoding.subwords import SubwordEncoder
 from ndf.data.encoding.text import PAD
+from ndf.devices import bfloat16_pays
 from ndf.learners.learner import NEVER, Task
 from ndf.learners.pretrained.fine_tuning import pixels
 from ndf.selectors.methods import UNIFORM, find_method
@@ -36,6 +37,7 @@ TESTED, HELD_OUT = 1000, 600  # A run is scored on at most this many test rows, 
 EPOCHS, SHORTER = 2, 1
 WRONG = 0.2
 SEEDS = 3
+HAS_BFLOAT16 = bfloat16_pays(torch.device("cpu"), 1, 1)
 
 
 @cache
@@ -128,7 +130,9 @@ def undone(setup: Setup) -> dict[str, Setup]:
     def whole(task: Task) -> nn.Module:
         return setup.learner.network(task).requires_grad_(True)
 
-    found = {"in float32": replace(setup, learner=replace(setup.learner, bfloat16_from=NEVER))}
+    found = {}
+    if HAS_BFLOAT16:
+        found["in float32"] = replace(setup, learner=replace(setup.learner, bfloat16_from=NEVER))
     if setup.grouped:
         found["not grouped"] = replace(setup, grouped=False)
         found["word embeddings trained"] = replace(setup, learner=replace(setup.learner, network=whole))
@@ -146,7 +150,8 @@ def time(work: str) -> Result:
     arms: dict[str, tuple[int, Callable[[int], Result]]] = {"Trainer": (1, stock)}
     if quickest:
         arms["Trainer, grouped"] = 1, partial(stock, **quickest)
-    arms["Trainer, " + "grouped, " * bool(quickest) + "bfloat16"] = 1, partial(stock, bf16=True, **quickest)
+    if HAS_BFLOAT16:
+        arms[f"{[*arms][-1]}, bfloat16"] = 1, partial(stock, bf16=True, **quickest)
     arms["ndf"] = 1, partial(ours, data, setup, "general")
     arms[f"ndf, {SHORTER} epoch"] = 1, partial(ours, data, setup.changed(epochs=SHORTER), "general")
     return {"lr": lr, "held_out": tried, "arms": measured(f"{work}-time", arms)}

@@ -61,7 +61,7 @@ WORKS = {
     "news-400-encoder": Work("news", 400, "auto"),
     "news-100-encoder": Work("news", 100, "auto"),
     "news-fine-tuned": Work(
-        "news", 400, "auto", 1, FEW, {"learner": "hf:sentence-transformers/all-MiniLM-L6-v2"}
+        "news", 400, "auto", 1, FEW, {"learner": "hf:sentence-transformers/all-MiniLM-L6-v2", "epochs": 1}
     ),
     "news-clean": Work("news, clean", 400, methods=FEW),
     "other-sources": Work("news, half from other sources", 400, methods=(*FEW, RIGHT)),
