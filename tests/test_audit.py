@@ -52,6 +52,13 @@ def test_one_sided_mistakes_in_well_separated_classes_are_not_taken_for_overlap(
     assert torch.equal(audit_labels([scores], labels).suspicion > 0.5, labels != truth)
 
 
+@pytest.mark.parametrize("size", [300, 600, 2000])
+def test_sure_labels_stay_sure_where_people_judged_well_separated_classes(size):
+    scores, truth = clusters(12.0, (0.4, 0.3, 0.3), size)
+    suspicion = audit_labels([scores], labels := with_noise(truth, 0.1, 3), judged_by_eye=True).suspicion
+    assert suspicion.sum() == pytest.approx(int((labels != truth).sum()), rel=0.1)
+
+
 def test_a_useless_opinion_gets_no_weight():
     scores, truth = clusters(2.0)
     useless = 50 * torch.randn(scores.shape, generator=torch.Generator().manual_seed(1))

@@ -115,6 +115,8 @@ def test_images_go_by_file_name_and_the_test_split_is_audited_but_never_kept(tmp
     suspects = [(row["file"], row["likelier_label"], row["split"]) for row in rows if row["likelier_label"]]
     assert suspects == [("train/blue/7.png", "green", "train"), ("test/blue/7.png", "green", "test")]
     assert len(rows) == 90 and export(tmp_path / "run", tmp_path / "photos", kept=True)["rows"] == 59
+    export(tmp_path / "run", tmp_path / "photos", kept := tmp_path / "out" / "kept.csv", kept=True)
+    assert ndf.load_data(kept).encoder.kind == "image"
 
 
 def test_clean_texts_have_no_suspects(text_folder, tmp_path):
@@ -146,7 +148,9 @@ def test_bad_input_gets_one_line_and_writes_nothing(project, tmp_path):
     out = ("--out", tmp_path / "out" / "audit.csv")
     header, *lines = data.read_text().splitlines()
     (other := tmp_path / "other.csv").write_text("\n".join([header, *reversed(lines)]))
-    assert "does not have the rows and labels" in refused("export", run, other, *out)
+    assert refused("export", run, other, *out).startswith("Error: other.csv does not have the rows")
+    other.write_text(data.read_text().replace("1", "2"))  # The labels are as they were.
+    assert refused("export", run, other, *out).startswith("Error: other.csv does not have the rows")
     assert "choose one" in refused("export", run, data, "--kept", "--corrected", *out)
     assert "not a finished run" in refused("export", tmp_path, data, *out)
     assert "is an input" in refused("export", run, data, "--out", data, "--overwrite")

@@ -74,7 +74,7 @@ class StrictProtocol:
         (control,) = self._tuned_arms([UNIFORM], epochs)
         if control.diverged:
             lowest = min(tried.lr for tried in control.held_out)
-            raise Diverged(f"uniform diverged at every rate tried; try an --lr below {lowest:g}")
+            raise Diverged(f"uniform diverged at every rate tried; try a learning rate below {lowest:g}")
         return control
 
     def _strongest_control(self, policy_lr: float, epochs: float) -> Arm:

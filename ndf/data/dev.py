@@ -1,7 +1,6 @@
 """The dev set: writing rows for a person to check, and reading the checked rows back."""
 
 import io
-import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -57,10 +56,9 @@ def sample(
     names = pa.array([loaded.classes[label] for label in examples.labels.tolist()])
     table = originals.with_column(table, own.label, names)
     ids, pictures = np.array(row_ids(loaded.train.inputs))[chosen.numpy()].tolist(), None
-    folder, images = Path(data).expanduser(), loaded.encoder.kind == "image"
-    if images and (folder / str(table[0][0])).is_file():  # The paths in a table start from its own folder.
-        paths = [os.path.relpath(folder / name, path.parent) for name in table[0].to_pylist()]
-        table = originals.with_column(table, table.column_names[0], pa.array(paths))
+    images = loaded.encoder.kind == "image"
+    if images and (moved := originals.relocated(table, data, path)):
+        table = moved
     elif images:  # A person needs something to look at.
         pictures = path.with_name(f"{path.stem}-images")
         for name, image in zip(ids, examples.inputs, strict=True):

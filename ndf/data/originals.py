@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -128,6 +129,18 @@ def join(tables: list[Any]) -> Any:
 
 def with_column(table: Any, name: str, values: Column) -> Any:
     return table.set_column(table.column_names.index(name), name, values)
+
+
+def relocated(table: Any, data: str | Path, out: Path) -> Any | None:
+    """Make the paths of image files start from the folder of `out`. Return None if the table has none."""
+    source = Path(data).expanduser()
+    folder = source if source.is_dir() else source.parent
+    for name in table.column_names if len(table) else ():
+        first = table[name][0].as_py()
+        if isinstance(first, str) and os.path.isfile(folder / first):  # noqa: PTH113  (it may be any text)
+            paths = [path and os.path.relpath(folder / path, out.parent) for path in table[name].to_pylist()]
+            return with_column(table, name, pa.array(paths))
+    return None
 
 
 def free_name(name: str, table: Any) -> str:

@@ -22,6 +22,7 @@ BLOCK = 60_000  # The linear model reads at most this many examples at once, whi
 CALIBRATION_SCORES = 50_000
 SCALES = [2 ** (power / 4) for power in range(-8, 13)]
 LEAST_CHANCE, LEAST_SPREAD = 1e-7, 0.02
+SURELY_RIGHT = 0.005
 FEW_MISTAKES = 0.01  # From this share of wrong labels to twice it, the count moves to confident learning's.
 
 
@@ -102,7 +103,9 @@ def _with_learned_mistakes(suspicion: Tensor, scores: Tensor, labels: Tensor) ->
     _, scale, offsets = _calibration(scores, labels)
     count = _confident_disagreements((scores * scale + offsets).softmax(1), labels)
     odds = suspicion.double().logit(LEAST_CHANCE)
-    shift = -odds.sort(descending=True).values[min(count, len(odds) - 1)]
+    # Where the classes lie far apart, the count can reach labels that are surely right. They set no level.
+    last = min(count, int((suspicion > SURELY_RIGHT).sum()) - 1)
+    shift = -odds.sort(descending=True).values[last]
     return (odds + weight * shift.clamp(min=0)).sigmoid().float()
 
 

@@ -28,7 +28,7 @@ def what_was_trained(result: Record) -> str:
         f"The {settings['learner']} model trained on {data_name(data, ' with ')} "
         f"({data['examples']:,} examples, {data['classes']:,} classes) "
         f"for {duration(result['train_seconds'])}: "
-        f"{result['examples_trained']:,} examples with repeats, or {settings['epochs']:g} epochs' worth."
+        f"{result['examples_trained']:,} examples with repeats, or {settings['epochs']:g} times the data."
         + f" Choosing them took {scored:,} more forward passes."
         * bool(scored)
     )
@@ -45,7 +45,7 @@ def how_good(result: Record) -> str:
     if abs(accuracy - result["balanced_accuracy"]) > UNEVEN:
         text += f" With the classes counted equally it is {result['balanced_accuracy']:.1%}."
     if worst["accuracy"] < accuracy - UNEVEN:
-        text += f" It finds only {worst['accuracy']:.1%} of class {worst['class']!r}."
+        text += f" It finds {worst['accuracy']:.1%} of class {worst['class']!r}."
     return text + overlap_note(result)
 
 

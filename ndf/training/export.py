@@ -18,6 +18,7 @@ from ndf.data.originals import (
     join,
     read_originals,
     read_split,
+    relocated,
     require_writable,
     with_column,
     write_table,
@@ -88,6 +89,8 @@ def export(
     if kept or corrected:
         left_out = usage.dropped | (suspect & kept)
         table = own.filter((labels >= 0) & ~left_out)
+        if out is not None and loaded.encoder.kind == "image":
+            table = relocated(table, data, Path(out)) or table
         if usage.screened and len(originals.held_out):
             notes.append(
                 f"The run never judged the {len(originals.held_out):,} held-out rows, so the audit did."

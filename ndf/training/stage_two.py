@@ -61,7 +61,7 @@ def apply_policy(
     if policy is None:
         policy = DEFAULT if screen is None else UNIFORM.name
     method = resolve(policy)
-    cleaning = Cleaning.checked(as_data(data), [method], dev, screen, progress)
+    cleaning = Cleaning.checked(source := as_data(data), [method], dev, screen, progress)
     data = cleaning.data
     if resume and out is None:
         raise NdfError("resume needs the run's folder as out")
@@ -78,6 +78,8 @@ def apply_policy(
         settings = {
             "data": data.describe(),
             "data_fingerprint": None if out is None else data.train.fingerprint(),
+            # This one is from before any trusted rows or a pretrained model's encoding.
+            "source_fingerprint": None if out is None else source.train.fingerprint(),
             "test_set_fingerprint": None if out is None else test.fingerprint(),
             "policy": method.name,
             "policy_fingerprint": method.identity(),

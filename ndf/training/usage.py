@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndf import files
+from ndf import __version__, files
 from ndf.data.dataset import Data
 from ndf.data.loading import DECIMALS
 from ndf.data.originals import Originals
@@ -68,6 +68,10 @@ def read_usage(folder: Path, data: Data, originals: Originals, labels: np.ndarra
         f"{data.name} does not have the rows and labels that {folder} was trained on; "
         f"give {had.get('name')} as it was then{option}, and any --test that the run had"
     )
+    # Another release may encode the same rows otherwise, so there only their names and labels are checked.
+    same = settings.get("source_fingerprint", settings.get("data_fingerprint")) == data.train.fingerprint()
+    if not same and "source_fingerprint" in settings and settings["ndf"] == __version__:
+        raise foreign
     if not (path := folder / run_folder.EXAMPLES).is_file():
         if had.get("examples") != len(data.train):
             raise foreign
@@ -87,7 +91,6 @@ def read_usage(folder: Path, data: Data, originals: Originals, labels: np.ndarra
         rows = np.array([places.get(row["example"], -1) for row in saved], int)
         given = np.array([numbers.get(row["label"], -1) for row in saved], int)
         # People correct labels in this file, so they count only if the fingerprint differs.
-        same = settings.get("data_fingerprint") == data.train.fingerprint()
         if (rows < 0).any() or not (same or (trusted | (labels[rows] == given)).all()):
             raise foreign
         usage.training[rows], usage.times[rows] = True, [int(row["times_trained"]) for row in saved]
@@ -102,6 +105,8 @@ def read_usage(folder: Path, data: Data, originals: Originals, labels: np.ndarra
         wrong = truth != labels[checked]
         usage.trusted[checked], usage.doubt[checked] = True, wrong
         usage.other[checked] = np.where(wrong, truth, -1)
+    except NdfError:
+        raise
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         raise NdfError(f"{path} is damaged: {first_line(error)}") from None
     return usage._replace(screened=screened, added=len(listed) - len(saved))

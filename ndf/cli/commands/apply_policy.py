@@ -41,7 +41,8 @@ def apply_policy(as_json: bool, policy: str | None, out: Path, **settings: Any) 
     steps = {}
     if conclusions.selected(result):
         chosen = {"policy": policy or ("uniform" if settings["screen"] else "general")} | {
-            name: settings[name] for name in ("screen", "dev", "learner", "epochs")
+            name.replace("_", "-"): settings[name]
+            for name in ("screen", "dev", "learner", "epochs", "lr", "batch_size", "image_size", "max_length")
         }
         flags = shlex.join(w for name, value in chosen.items() if value for w in (f"--{name}", str(value)))
         steps["to measure whether it helps"] = f"ndf compare {data} {flags} --out {folder}-comparison"
