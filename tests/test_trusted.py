@@ -340,6 +340,16 @@ def test_150_classes_do_not_overfit_100_rows():
     assert (believed == truth)[100:].float().mean() > 0.93
 
 
+def test_with_few_trusted_rows_for_each_class_nothing_is_relabelled():
+    points, truth = blobs(600, 10, distance=6.0)
+    dataset = TensorDataset(points, truth.where(torch.arange(600) % 7 > 1, 0))
+    few, enough = (
+        ndf.train_policy(lambda: torch.nn.Linear(10, 10), dataset, dev=TensorDataset(points[:n], truth[:n]))
+        for n in (45, 55)
+    )
+    assert few.relabel == 1 > enough.relabel
+
+
 def off_target():
     """Half of the rows lie apart from the rest, and are labelled by another rule."""
     points, truth = blobs(1600, 2)

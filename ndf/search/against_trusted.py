@@ -30,6 +30,7 @@ from ndf.search.label_search import EPISODES, LabelSearch
 from ndf.selectors.methods import DEFAULT, find_method, is_policy, load_policy
 
 FEWEST_UNCHECKED = 50
+ROWS_TO_RELABEL = 5  # Relabelling needs this many trusted rows for each class, or else an encoder.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,10 +97,12 @@ def learn_from_trusted(task: LabelTask, seed: int, progress: Progress) -> Policy
     )
     own = wide_features(task.inputs)
     pool = Pool(own if embeddings is None else embeddings, task.trusted, len(task.class_names))
-    # On photos, a convnet learns far more than a linear model on fixed patches does.
-    cautious = embeddings is None and task.reads == "image" and task.inputs.shape[-1] == 3
-    if cautious:
-        progress.say("Without --encoder auto, photos are not relabelled, and few are dropped.")
+    # On photos, a convnet learns far more than a linear model on fixed patches does. And with few trusted
+    # rows for each class, nothing shows which of that model's labels are its own mistakes.
+    photos = task.reads == "image" and task.inputs.shape[-1] == 3
+    if cautious := embeddings is None and (photos or rows < ROWS_TO_RELABEL * len(task.class_names)):
+        reason = "Without --encoder auto" if photos else f"With under {ROWS_TO_RELABEL} trusted rows a class"
+        progress.say(f"{reason}, nothing is relabelled, and only labels that are surely wrong are dropped.")
     learned, trial = LabelSearch(pool, own, seed, cautious).run(progress)
     about = {
         "ndf": __version__,
