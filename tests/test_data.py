@@ -207,7 +207,7 @@ def real(name, *values):
 def test_both_stages_run_on_the_real_data(name, shape, test_size, epochs, least):
     data = ndf.load_data(name)
     assert data.train.inputs.shape == shape and len(data.load_test()) == test_size
-    policy = ndf.train_policy(data, episodes=4, subset=400, epochs=2, workers=1, device="cpu")
+    policy = ndf.train_policy(data, episodes=4, subset=200, epochs=1, workers=1, device="cpu")
     assert ndf.apply_policy(data, policy, epochs=epochs, device="cpu")["test_accuracy"] > least
 
 

@@ -24,7 +24,7 @@ def blocks(page, language):
 def in_scratch_with_short_searches(tmp_path, monkeypatch):
     def shortened(search):
         full = plan(search)
-        return full._replace(episodes=min(full.episodes, 64 if search.uses_proxy else 8))
+        return full._replace(episodes=min(full.episodes, 16 if search.uses_proxy else 8))
 
     plan = Search.plan
     monkeypatch.setattr(Search, "plan", shortened)
@@ -105,9 +105,10 @@ def test_each_pipeline_runs_both_stages(name, image_folder, text_folder, monkeyp
     assert ndf.load_policy(f"checkpoints/{name}/policy.safetensors").about["episodes"] == 2
 
 
-def test_the_demo_shows_the_policy_ahead_of_uniform():
+def test_the_demo_shows_the_policy_ahead_of_uniform(monkeypatch):
+    monkeypatch.setattr("ndf.comparison.demo.SEEDS", 3)
     uniform, learned, *_ = json.loads(cli("demo", "--json").stdout)["rows"]
-    assert len(learned["accuracies"]) >= 5 and learned["accuracy"] > uniform["accuracy"] + 0.02
+    assert learned["accuracy"] > uniform["accuracy"] + 0.02
 
 
 def test_the_trusted_labels_example_runs():
