@@ -70,7 +70,7 @@ WORKS = {
     "intents": Work("clinc150-noisy", 100, methods=FEW),
     "mnist": Work("mnist-noisy", 400, methods=FEW, run={"epochs": 6, "lr": 0.075}),
     "cifar10n": Work("cifar10n", 500, None, 3, (UNIFORM.name, POLICY), {"epochs": 8}),
-    "cifar10n-encoder": Work("cifar10n", 500, "auto", 3, (UNIFORM.name, POLICY), {"epochs": 8}),
+    "cifar10n-encoder": Work("cifar10n", 500, "auto", 1, (UNIFORM.name, POLICY), {"epochs": 8}),
 }
 
 
