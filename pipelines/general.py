@@ -1,4 +1,4 @@
-"""Learn a successor to `general` or `general-losses` from random weights. Repeat the command to resume it.
+"""Learn `general` or `general-losses` from random weights. Repeat the command to resume it.
 
 Each task is one batch of episodes, rewarded by how far they lower the dev error and log-loss below those of a
 twin that draws every example equally often. Evolution strategies turn the rewards into better outputs for the
@@ -33,6 +33,7 @@ TASKS = 6000  # This is the length of a whole search. A shorter one stops part o
 PAIRS = 10
 HARM = 3.0  # A loss against the twin counts this many times as much as a gain.
 SHRINK = 0.02  # Outputs decay towards even rates, so that only what keeps paying stays.
+RETREAT = 4.0  # Where the policy loses to the twin, its scores shrink by about this many times the loss.
 NOISY_WEIGHT = 0.8  # Wrong labels give far larger rewards, which would drown those of clean data.
 MOST_CHANGE = 3.0  # One task can ask for a change of at most this size.
 DRAWS = 12  # The states of this many draws are kept from a task.
@@ -85,9 +86,13 @@ def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bo
     logs = (costs(outcome, drawn).cpu() + 0.003).log()
     gains = logs[:, -1:] - logs[:, :-1]
     rewards = reward(gains, drawn)
-    returns = rewards[torch.randperm(2 * PAIRS, generator=random)] if shuffled else rewards[:-1]
+    rewards = rewards[torch.randperm(len(rewards), generator=random)] if shuffled else rewards
     states = States.of(draws[1:])  # The first draw comes before any outcome, so the policy cannot affect it.
-    change = perturbed.improvement(returns, states)
+    change = perturbed.improvement(rewards[:-1], states)
+    scores = policy.outputs(states.examples, states.run)[:, 0]
+    change[:, 0] += (RETREAT * rewards[-1].nan_to_num(0.0)).clamp(-1, 0) * (
+        scores - scores.mean(1, keepdim=True)
+    )
     change[:, 1] *= drawn.weighted
     kept = torch.randperm(DRAWS * len(change), generator=random)[:DRAWS] % len(change)
     return {

@@ -25,15 +25,18 @@ MOST_TRAINED_LONG = 100_000  # Large data with wrong labels needs longer to show
 # These are the chances of each kind of task, in per cent.
 SOURCES = {
     "mnist": 34,
-    "cifar10": 10,
+    "cifar10": 7,
     "imdb": 3,
-    "words": 15,
+    "words": 14,
     "topics": 6,
-    "teacher": 10,
-    "table": 14,
-    "clusters": 8,
+    "teacher": 8,
+    "table": 21,
+    "clusters": 7,
 }
 TEXTS = ("words", "topics")
+# Wrong labels cannot be told from overlapping classes, so these get none. Rewarding a policy for seeing
+# through them would teach it to drop the rarer class of a clean table.
+OVERLAPPING = ("table", "teacher", "regression")
 
 Sources = dict[str, Split]
 
@@ -65,14 +68,14 @@ def draw_task(
     kind = dice.choices(list(SOURCES), list(SOURCES.values()))[0]
     kind = "regression" if regression and dice.random() < 0.25 else kind
     epochs = dice.choice([0.5, 1, 1, 1.5, 2, 2, 2, 2, 3, 4, 4, 6, 6, 6, 8, 8, 12, 12, 20, 30])
-    epochs = dice.choice([2, 3, 6, 6, 6, 8, 12, 20]) if kind == "table" else epochs
+    epochs = dice.choice([1, 2, 2, 3, 4, 4, 6, 6, 8, 12, 20]) if kind == "table" else epochs
     epochs = dice.choice([1, 2, 2, 2, 2, 3, 4, 6, 10]) if kind in TEXTS else epochs
-    noisy = kind != "regression" and dice.random() < 0.33
+    noisy = kind not in OVERLAPPING and dice.random() < 0.35
     long = noisy and kind == "mnist" and dice.random() < 0.6
     epochs = dice.choice([3, 6, 6, 12]) if long else epochs
     most = MOST_TRAINED_LONG if long else MOST_TRAINED
-    sizes = [size for size in (512, 1024, 2048, 4096, 8192, 16_384) if 6000 < size * epochs <= most]
-    size = sizes[-1] if long else dice.choice([*sizes, sizes[-1], sizes[-1]])
+    sizes = [size for size in (512, 1024, 2048, 4096, 8192, 16_384) if 2000 < size * epochs <= most]
+    size = sizes[-1] if long else dice.choice(sizes + sizes[-1:] * (0 if kind == "table" else 3))
 
     if kind in sources:
         inputs, labels = _real(sources[kind], kind, dice)
@@ -83,8 +86,11 @@ def draw_task(
     imbalanced = 1 < classes <= 26 and dice.random() < (0.6 if kind == "table" else 0.2)
     rows = _sample(labels, min(size + DEV, len(labels)), imbalanced, dice, tensors)
     inputs, labels, size = inputs[rows], labels[rows], min(size, len(rows) - DEV)
+    # Bins are correlated, like the inputs of most real models. That makes a learner feel a noisy gradient.
+    if kind == "table" and dice.random() < 0.6:
+        inputs = (2 * inputs[:, :9, None] - torch.linspace(-3, 3, 7)).clamp(-1, 1).flatten(1)
     # Columns that say nothing invite overfitting.
-    if kind not in TEXTS and inputs.shape[1] <= 32 and dice.random() < (0.85 if kind == "table" else 0.3):
+    if kind not in TEXTS and inputs.shape[1] <= 32 and dice.random() < (0.6 if kind == "table" else 0.3):
         inputs = torch.cat([inputs, 0.7 * torch.randn(len(rows), 32, generator=tensors)], 1)
 
     wrong = dice.choice([0.05, 0.1, 0.2, 0.3, 0.3, 0.4]) * noisy
@@ -132,7 +138,9 @@ def _table(count: int, size: int, dice: random.Random, tensors: torch.Generator)
     """Like most real tables, this has few classes, and columns that only partly predict them."""
     inputs = torch.randn(count, 15, generator=tensors)
     logits = _smooth_function(inputs, dice.choice([2, 2, 2, 2, 2, 3, 7]), dice, tensors)
-    sharpness = dice.choice([0.4, 0.7, 1, 1.5, 2.5, 4])
+    if dice.random() < 0.4:  # A linear rule is learned at once, which leaves a policy nothing to gain.
+        logits = inputs[:, :7] @ torch.randn(7, logits.shape[1], generator=tensors) / 7**0.5
+    sharpness = dice.choice([0.4, 0.7, 0.7, 1, 1.5, 2.5, 4])
     return inputs, torch.multinomial((sharpness * logits).softmax(1), 1, generator=tensors)[:, 0]
 
 
@@ -186,7 +194,7 @@ def _sample(
     rows = torch.randperm(len(labels), generator=tensors)
     if imbalanced:
         classes = int(labels.max()) + 1
-        shares = dice.choice([3, 8, 20]) ** -(torch.randperm(classes, generator=tensors) / (classes - 1))
+        shares = dice.choice([2, 3, 8, 20]) ** -(torch.randperm(classes, generator=tensors) / (classes - 1))
         kept = rows[torch.rand(len(rows), generator=tensors) < shares[labels[rows]]]
         rows = kept if len(kept) >= DEV + 512 else rows
     return rows[:count]
@@ -211,7 +219,9 @@ def _proxy(kind: str, size: int, epochs: float, classes: int, long: bool, dice: 
     )
     batch_size = 32 if size * epochs < 12_000 or size <= 1024 else 128 if size * epochs > 30_000 else 64
     rate = dice.choice([0.015, 0.025, 0.04] if adam else [0.08, 0.14, 0.22]) * math.sqrt(batch_size / 64)
-    rate *= dice.choice([2, 4]) if kind in TEXTS else 0.5 if long else 1
+    # A low rate leaves the learner underfitted, so that many of its misses are worth training on.
+    slow = dice.choice([0.3, 0.5, 1] if kind == "table" else [0.25, 1, 1, 1])
+    rate *= dice.choice([2, 4]) if kind in TEXTS else 0.5 if long else slow
     recipe = Recipe(
         optimizer="adamw" if adam else "nesterov",
         lr=rate * (0.3 if classes == 1 and not adam else 1),
@@ -223,7 +233,7 @@ def _proxy(kind: str, size: int, epochs: float, classes: int, long: bool, dice: 
     if kind in TEXTS or long:
         return Proxy(recipe=recipe, hidden=64)
     memorises = classes <= 26 and dice.random() < {"imdb": 0.8, "cifar10": 0.4, "table": 0.35}.get(kind, 0.2)
-    augments = dice.random() < {"cifar10": 0.8, "imdb": 0.1, "mnist": 0.2, "table": 0}.get(kind, 0.25)
+    augments = dice.random() < {"cifar10": 0.8, "imdb": 0.1, "mnist": 0.3, "table": 0}.get(kind, 0.25)
     strength = dice.choice([1, 2, 4] if kind == "imdb" else [0.2, 0.5, 1.5]) * (0.3 if classes == 1 else 1)
     return Proxy(
         recipe=recipe,
