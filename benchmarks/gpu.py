@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from benchmarks import episodes, paper, sampler, speed, strict, transfer, trusted
+from benchmarks import episodes, learned, paper, sampler, speed, strict, transfer, trusted
 from benchmarks.common import GENERAL, SEARCH, SMALL, Part, Results, device_for
 from benchmarks.markdown import among, titled
 from benchmarks.measuring import measure
@@ -31,7 +31,8 @@ PARTS = {
 }
 # The most valuable come first. The parts that download a pretrained model are left to `python -m benchmarks`.
 ORDER = (
-    *("gpu-speed", "gpu-share", "gpu-episodes", "cifar10", "cifar10-long", "cifar10n-trusted"),
+    *("gpu-speed", "gpu-share", "gpu-episodes", "cifar10", "cifar10-controls", "cifar10-long"),
+    *("cifar10-blank", "cifar10n-trusted"),
     *("cifar10-sampler", "cifar10-paper", "gpu-compiled", "gpu-paper", "gpu-resnet18", "gpu-sampler"),
 )
 
@@ -67,7 +68,9 @@ def main(arguments: list[str]) -> int:
     def out_of_time(*_: Any) -> None:
         raise OutOfTime
 
-    known = PARTS | strict.PARTS | paper.PARTS | sampler.PARTS | transfer.PARTS | trusted.PARTS
+    known = (
+        PARTS | strict.PARTS | learned.PARTS | paper.PARTS | sampler.PARTS | transfer.PARTS | trusted.PARTS
+    )
     token = SMALL.set(given.small)
     signal.signal(signal.SIGALRM, out_of_time)
     signal.setitimer(signal.ITIMER_REAL, 60 * given.minutes)
