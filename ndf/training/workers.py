@@ -1,5 +1,10 @@
 """Independent trainings on every core. Each runs on one thread, so results do not depend on the count."""
 
+# A new worker imports this module while its parent waits, so torch must load later, or they start one by one.
+from __future__ import annotations
+
+__lazy_modules__ = ["torch", "ndf.devices"]
+
 import os
 import signal
 import threading
@@ -9,6 +14,7 @@ from concurrent.futures import BrokenExecutor, as_completed
 from types import TracebackType
 from typing import Any
 
+import cloudpickle
 import loky
 import torch
 
@@ -21,9 +27,10 @@ ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
 _shared: Any = None  # In a worker, this holds what every job needs. It is sent only once.
 
 
-def _start(shared: Any, parent: int) -> None:
+def _start(pickled: bytearray, parent: int) -> None:
     global _shared
-    _shared = shared
+    _shared = cloudpickle.loads(pickled)
+    pickled.clear()  # The process keeps its arguments for as long as it lives.
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and ends its workers.
 
@@ -50,8 +57,9 @@ class Workers:
         self.count, self.shared = count, shared
         self.pool = None
         if count > 1:
+            arguments = bytearray(cloudpickle.dumps(shared)), os.getpid()
             self.pool = loky.ProcessPoolExecutor(
-                count, initializer=_start, initargs=(shared, os.getpid()), env=ENVIRONMENT
+                count, initializer=_start, initargs=arguments, env=ENVIRONMENT
             )
 
     def finished[Job, Result](
@@ -71,7 +79,7 @@ class Workers:
         except BrokenExecutor:
             raise NdfError("a worker process died, perhaps out of memory; try fewer --workers") from None
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         return self
 
     def __exit__(
