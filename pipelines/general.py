@@ -26,10 +26,13 @@ from ndf.search.exploration import Perturbed, States, thinned
 from ndf.selectors.learned import Decisions
 from ndf.selectors.methods import DEFAULT, FOR_LOSSES
 from ndf.training.workers import Workers, worker_count
-from pipelines.tasks import Drawn, Sources, draw_task, load_sources
+from pipelines.tasks import Drawn, Sources, draw_large_task, draw_task, load_sources
 
 NETWORKS = {"general": (features.MARGINS, 20, 24), "general-losses": (features.LOSSES, 10, 12)}
-TASKS = 6000  # This is the length of a whole search. A shorter one stops part of the way through it.
+TASKS = 7600  # This is the length of a whole search. A shorter one stops part of the way through it.
+# Real runs are larger than most tasks, so the search ends on many large ones. Their rewards are less noisy,
+# which allows longer steps.
+LARGE_FROM, LARGE_PER_ROUND, LARGE_STEP = 6000, 12, 2.5
 PAIRS = 10
 HARM = 3.0  # A loss against the twin counts this many times as much as a gain.
 SHRINK = 0.02  # Outputs decay towards even rates, so that only what keeps paying stays.
@@ -68,11 +71,13 @@ def reward(gains: Tensor, drawn: Drawn) -> Tensor:
     return error + 0.15 * log_loss.clamp(max=0.1) + harm
 
 
-def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bool]) -> Result:
+def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bool, bool]) -> Result:
     """Play one task, and return some of its states with the change that their outputs should make."""
-    (sources, device), (policy, seed, shuffled) = shared, job
+    (sources, device), (policy, seed, large, shuffled) = shared, job
     start, labelled, random = time.perf_counter(), "margin" in policy.features, seeds.generator(seed, "noise")
-    drawn = draw_task(sources, seed, regression=not labelled, device=device)
+    drawn = (
+        draw_large_task(sources, seed, device) if large else draw_task(sources, seed, not labelled, device)
+    )
     perturbed, draws = Perturbed.of(policy, PAIRS, random), list[Decisions]()
     (outcome,) = run_batched(
         drawn.task,
@@ -98,7 +103,7 @@ def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bo
     return {
         "examples": states.examples[kept],
         "run": states.run[kept],
-        "change": change[kept] / max(1.0, float(change[:, 0].std()) / MOST_CHANGE),
+        "change": change[kept] / max(1.0, float(change[:, 0].std()) / MOST_CHANGE) * LARGE_STEP**large,
         "weight": torch.full(
             (DRAWS,), (HARM if rewards[-1] < 0 else 1.0) * (NOISY_WEIGHT if drawn.noisy else 1)
         ),
@@ -198,9 +203,13 @@ def main() -> None:
     with Workers(worker_count(given.workers, device, ROUND), (load_sources(), device)) as workers:
         while (done := len(search.history)) < given.tasks:
             policy = search.learned()
-            jobs = [(policy, seeds.derive(0, given.name, done + n), given.shuffled) for n in range(ROUND)]
+            large = LARGE_PER_ROUND * (done >= LARGE_FROM)
+            jobs = [
+                (policy, seeds.derive(0, given.name, done + n), n < large, given.shuffled)
+                for n in range(ROUND)
+            ]
             results = dict(workers.finished(play, jobs))
-            search.learn_from([results[n] for n in range(ROUND)], min(1, done / TASKS))
+            search.learn_from([results[n] for n in range(ROUND)], min(1, done / LARGE_FROM))
             if len(search.history) % SAVE_EVERY == 0 or len(search.history) >= given.tasks:
                 search.save()
                 save_policy(search.learned(), given.folder / f"{stem}-{len(search.history)}.safetensors")

@@ -5,7 +5,7 @@ The real data is the training splits of MNIST, CIFAR-10 and IMDB. The rest is ma
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -102,6 +102,22 @@ def draw_task(
         proxy=_proxy(kind, size, epochs, classes, long, dice),
     )
     return Drawn(task, kind, wrong > 0, imbalanced, weighted=dice.random() < 0.65)
+
+
+def draw_large_task(sources: Sources, seed: int, device: torch.device = seeds.CPU) -> Drawn:
+    """Clean MNIST, with as many examples as the cost allows. Heavy noise makes a quarter as hard as photos."""
+    dice, tensors = random.Random(seed), torch.Generator().manual_seed(seed)
+    augmented = dice.random() < 0.25
+    epochs = dice.choice([4, 6, 8, 8] if augmented else [1, 1, 1, 2, 2, 2, 3])
+    inputs, labels = sources["mnist"].inputs, sources["mnist"].labels
+    inputs, labels = (inputs / inputs.std(), labels) if augmented else _real(sources["mnist"], "mnist", dice)
+    size = min((MOST_TRAINED_LONG if augmented else MOST_TRAINED) // epochs, len(labels) - DEV)
+    rows, classes = torch.randperm(len(labels), generator=tensors), int(labels.max()) + 1
+    train, dev = (Split(inputs[part], labels[part]).to(device) for part in (rows[:size], rows[-DEV:]))
+    proxy = _proxy("mnist", size, epochs, classes, False, dice)
+    proxy = replace(proxy, jitter=dice.choice([0.6, 0.9, 1.2]) * augmented, memorisation=0)
+    task = ProxyTask(train=train, dev=dev, classes=classes, proxy=proxy)
+    return Drawn(task, "large" + " and augmented" * augmented, False, False, weighted=dice.random() < 0.65)
 
 
 def _real(source: Split, kind: str, dice: random.Random) -> tuple[Tensor, Tensor]:
