@@ -21,7 +21,7 @@ from pipelines.general import blank
 
 Options = dict[str, Any]
 SHUFFLED = "benchmarks/general-shuffled.safetensors"  # `pipelines.general general --shuffled` made this.
-CANDIDATE = "benchmarks/general-candidate.safetensors"  # And without --shuffled, it made this.
+BY_HAND = "tests/fixtures/v1/general.safetensors"
 
 
 class Row(NamedTuple):
@@ -39,10 +39,10 @@ def trained(row: Row, methods: dict[str, Method]) -> Result:
 
 def controls(*rows: Row) -> Result:
     methods = {
-        "candidate": find_method(ROOT / CANDIDATE),
+        DEFAULT: find_method(DEFAULT),
         "starting weights": Method("blank", blank(DEFAULT)),
         "shuffled rewards": find_method(ROOT / SHUFFLED),
-        DEFAULT: find_method(DEFAULT),
+        "set by hand": find_method(ROOT / BY_HAND),
     }
     found = [trained(row, methods) for row in rows]
     return {"rows": found, "device": found[0]["device"]}
@@ -78,7 +78,7 @@ def searched(row: Row, algorithms: Sequence[str], start: str) -> Result:
 
 
 def against_controls(minutes: float, *rows: Row) -> Part:
-    return Part(partial(controls, *rows), minutes, (GENERAL, SHUFFLED, CANDIDATE), value=30)
+    return Part(partial(controls, *rows), minutes, (GENERAL, SHUFFLED, BY_HAND), value=30)
 
 
 def search(minutes: float, row: Row, *algorithms: str, start: str = "blank") -> Part:
@@ -93,7 +93,6 @@ CONTROLS = {
     "controls-noisy": against_controls(
         4, Row("mnist-noisy", {"epochs": 12, "lr": 0.0375}, 3), Row("digits-noisy", {}, 10)
     ),
-    "controls-overlap": against_controls(0.2, Row("overlap", {"epochs": 2}, 10)),
     "controls-imdb": against_controls(4, Row("imdb", {"epochs": 2}, 3)),
     "cifar10-controls": against_controls(70, CIFAR10),
 }
@@ -128,8 +127,8 @@ def _gain(row: Result, name: str, over: str = UNIFORM.name) -> str:
 def _controls_table(rows: list[Result]) -> str:
     names = [name for row in rows[:1] for name in row["runs"] if name != UNIFORM.name]
     title = (
-        f"The [candidate](shipped.md#learning-a-successor) to succeed `{DEFAULT}`, and its controls. The "
-        "starting weights give even rates in stratified batches, which are all of its fixed parts"
+        f"`{DEFAULT}` and its [controls](shipped.md#how-they-were-learned). The starting weights give even "
+        "rates in stratified batches, which are all of its fixed parts"
     )
     return table(
         title, [*HEADER, *names], [[*_described(row), *map(partial(_gain, row), names)] for row in rows]

@@ -91,13 +91,13 @@ SEEN = {
     "transfer-adult": part(2, {"adult": TWICE, "adult-noisy": TWICE}, quick=True),
     "transfer-tables": small(2, "caravan", "income", "spambase"),
     "transfer-sms": small(1.3, "sms", "sms-noisy"),
+    "transfer-overlap": small(0.3, "overlap"),
     "cifar10-long": Part(partial(long_run, "cifar10", "convnet", 24), 34, value=5),
 }
 UNSEEN = {
     "transfer-fashion": part(3, FASHION, quick=True),
     "transfer-letter": part(3.5, {"letter": LONG_ALREADY, "letter-noisy": TWICE}),
     "transfer-diamonds": part(2.5, {"diamonds": LONG_ALREADY}),
-    "transfer-overlap": small(0.3, "overlap"),
     "transfer-clinc150": part(1.5, {"clinc150": LONG_ALREADY}),
     "transfer-news": small(0.7, "agnews_crowd"),
     "transfer-sst2": part(1.5, {"sst2": LONG_ALREADY}),

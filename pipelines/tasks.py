@@ -105,7 +105,7 @@ def draw_task(
 
 
 def draw_large_task(sources: Sources, seed: int, device: torch.device = seeds.CPU) -> Drawn:
-    """Clean MNIST, with as many examples as the cost allows. Heavy noise makes a quarter as hard as photos."""
+    """Clean MNIST, at the largest size that the cost allows. A quarter get noise, to be as hard as photos."""
     dice, tensors = random.Random(seed), torch.Generator().manual_seed(seed)
     augmented = dice.random() < 0.25
     epochs = dice.choice([4, 6, 8, 8] if augmented else [1, 1, 1, 2, 2, 2, 3])

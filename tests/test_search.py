@@ -215,7 +215,7 @@ def test_a_search_must_beat_general_by_default(digits, searches, options):
     saved = ndf.train_policy(digits, **QUICK, **options)
     assert (saved.mode, saved.signal) == (options.get("mode", "order"), options.get("signal", "remembered"))
     assert saved.about["start_fingerprint"] == find_method("general").identity()
-    assert not searches[0][0].matrices()[-1].any()  # A format-1 policy has no network to refine.
+    assert searches[0][0].weights.equal(find_method("general").policy.weights)
 
 
 def test_a_search_starts_where_it_is_told_to(digits, searches):
