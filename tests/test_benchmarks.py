@@ -39,7 +39,7 @@ def learn(monkeypatch):
     """Run `pipelines/general.py` in short rounds of small, made-up tasks."""
     from pipelines import general, tasks
 
-    def draw_task(sources, seed, **_):
+    def draw_task(sources, seed, *_):
         return tasks.Drawn(noisy_task(seed), "clusters", noisy=True, imbalanced=False, weighted=False)
 
     small = {
