@@ -29,9 +29,6 @@ _shared: Any = None  # In a worker, this holds what every job needs. It is sent 
 
 def _start(pickled: bytearray, parent: int) -> None:
     global _shared
-    _shared = cloudpickle.loads(pickled)
-    pickled.clear()  # The process keeps its arguments for as long as it lives.
-    torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and ends its workers.
 
     def end_with_parent() -> None:
@@ -40,6 +37,9 @@ def _start(pickled: bytearray, parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+    _shared = cloudpickle.loads(pickled)
+    pickled.clear()  # The process keeps its arguments for as long as it lives.
+    torch.set_num_threads(1)
 
 
 def _call[Job, Result](work: Callable[[Any, Job], Result], job: Job) -> Result:
