@@ -39,9 +39,6 @@ INTRODUCTION = """\
 [data](development.md) in place. Each run has one thread, and each ± is a 95% interval over paired seeds.
 [Comparing](compare.md) explains the protocols, the columns and the verdicts. Each result holds a hash of
 the code that made it, and this page takes no result whose code has changed."""
-EARLIER = """\
-**Some results here are from before those hashes, and from earlier code and methods.** [Sources](#sources)
-names them. `make results` leaves them out."""
 CREDITS = """\
 The other data: Fashion-MNIST (Xiao, Rasul and Vollgraf), scikit-learn's digits, Adult (Becker and Kohavi),
 SMS Spam (Almeida and Gómez Hidalgo), Letter Recognition (Slate), ggplot2's diamonds labelled by clarity,
@@ -57,8 +54,7 @@ def page(results: Results) -> str:
     machines: dict[str, list[str]] = {}
     for name, result in results.items():
         machines.setdefault(result["machine"], []).append(name)
-    blocks = [INTRODUCTION, *[EARLIER] * any(result["code"] == "earlier" for result in results.values())]
-    blocks += [*(module.section(results) for module in MODULES), "## Sources", CREDITS]
+    blocks = [INTRODUCTION, *(module.section(results) for module in MODULES), "## Sources", CREDITS]
     blocks += [_listed(f"Measured on {machine}", names) for machine, names in machines.items()]
     if missing := [name for name in PARTS if name not in results]:
         blocks += ["## Unmeasured", _listed("These parts have no result from the present code", missing)]

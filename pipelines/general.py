@@ -113,6 +113,11 @@ def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bo
     }
 
 
+def fit_loss(errors: Tensor) -> Tensor:
+    level = errors[:, 0].mean(1)  # An ordering ignores the level of a draw's scores.
+    return errors[:, 0].var(1).mean() + 0.02 * level.square().mean() + 0.3 * errors[:, 1].square().mean()
+
+
 class Search:
     def __init__(self, name: str, path: Path) -> None:
         self.name, self.path, self.policy = name, path, blank(name)
@@ -152,12 +157,9 @@ class Search:
             run = self.targets["run"][rows]
             run[:, :-1] += JITTER * torch.randn(run[:, :-1].shape, generator=random)
             errors = policy.outputs(self.targets["examples"][rows], run) - self.targets["target"][rows]
-            level = errors[:, 0].mean(1)  # An ordering ignores the level of a draw's scores.
             self.optimizer.param_groups[0]["lr"] = FIT_RATE * (1 - done / FIT_STEPS)
             self.optimizer.zero_grad()
-            (
-                errors[:, 0].var(1).mean() + 0.02 * level.square().mean() + 0.3 * errors[:, 1].square().mean()
-            ).backward()
+            fit_loss(errors).backward()
             self.optimizer.step()
 
     def save(self) -> None:
