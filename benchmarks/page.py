@@ -35,8 +35,9 @@ DOCS = ROOT / "docs"
 INTRODUCTION = """\
 # Results
 
-`python -m benchmarks` measures all of this, and writes this page. Run it on an idle machine, with the
-[data](development.md) in place. Each run has one thread, and each ± is a 95% interval over paired seeds.
+`python -m benchmarks` measures all of this, and writes this page. It needs the [data](development.md) in
+place. Each run has one thread, and each ± is a 95% interval over paired seeds. Two runs shared the machine at
+a time, which makes the times noisy, so read a speed-up on the clock beside the one in examples.
 [Comparing](compare.md) explains the protocols, the columns and the verdicts. Each result holds a hash of
 the code that made it, and this page takes no result whose code has changed."""
 CREDITS = """\

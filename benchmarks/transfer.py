@@ -131,7 +131,7 @@ def section(results: Results) -> str:
     header = ["data", "learner, epochs", "seeds", "uniform %", f"`{DEFAULT}`", "raw log-loss", "calibrated"]
     header += [f"`{FOR_LOSSES}`", "raw log-loss"]
     groups = {
-        f"Data whose held-out training rows helped to make or choose `{DEFAULT}`": SEEN,
+        f"Data that helped to make or choose `{DEFAULT}`": SEEN,
         "Data that had no part in it": UNSEEN,
     }
     tables = [

@@ -95,3 +95,45 @@ def test_the_general_search_lowers_the_dev_error_and_reversed_rewards_raise_it(l
     assert not learn("general", 4, "shuffled", "--shuffled").weights.equal(learn("general", 4, "few").weights)
     monkeypatch.setattr(general, "reward", lambda *given, reward=general.reward: -reward(*given))
     assert learned < 0.85 * blank and dev_error(learn("general", 16, "reversed")) > 1.3 * blank
+
+
+def test_the_gate_keeps_the_scores_where_they_pay_and_flattens_them_elsewhere(monkeypatch):
+    from pipelines import gate, general
+
+    monkeypatch.setattr(gate, "FIT_STEPS", 300)
+    monkeypatch.setattr(gate, "FIT_DRAWS", 32)
+    random, policy = torch.Generator().manual_seed(0), general.blank("general")
+    policy.matrices()[3][:, -1].normal_(0, 0.5, generator=random)
+    run = torch.randn(300, len(policy.run_features) + 1, generator=random)
+    examples = torch.randn(300, policy.example_width + 1, 16, generator=random)
+    run[:, 0], run[:, -1], examples[:, -1] = run[:, 0].sign(), 1, 1
+    with threads(1):
+        gated = gate.gated(policy, {"examples": examples, "run": run, "reward": 0.1 * run[:, 0]})
+    kept = gated.outputs(examples, run)[:, 0].std(1) / policy.outputs(examples, run)[:, 0].std(1)
+    assert kept[run[:, 0] > 0].mean() > 0.85 and kept[run[:, 0] < 0].mean() < 0.25
+
+
+def test_the_gate_plays_only_the_tasks_that_it_has_not_played(monkeypatch, capsys):
+    from pipelines import gate, tasks
+
+    def draw(sources, seed):
+        return tasks.Drawn(noisy_task(seed), "clusters", noisy=True, imbalanced=False, weighted=False)
+
+    small = {
+        "load_sources": dict,
+        "draw_task": draw,
+        "draw_large_task": draw,
+        "FIT_STEPS": 2,
+        "GATE_STEPS": 2,
+    }
+    for name, value in small.items():
+        monkeypatch.setattr(gate, name, value)
+    start = Path(ndf.__file__).parent / "pretrained" / "general.safetensors"
+    for count, out in ((3, "whole"), (2, "parts"), (3, "parts"), (3, "parts")):
+        monkeypatch.setattr(
+            sys, "argv", ["gate.py", str(start), out, "--tasks", str(count), "--workers", "1"]
+        )
+        with threads(1):
+            gate.main()
+    assert capsys.readouterr().out.count("Played") == 3
+    assert ndf.load_policy("parts").weights.equal(ndf.load_policy("whole").weights)
