@@ -36,8 +36,8 @@ INTRODUCTION = """\
 # Results
 
 `python -m benchmarks` measures all of this, and writes this page. It needs the [data](development.md) in
-place. Each run has one thread, and each ± is a 95% interval over paired seeds. Two runs shared the machine at
-a time, which makes the times noisy, so read a speed-up on the clock beside the one in examples.
+place. Each run has one thread, and each ± is a 95% interval over paired seeds. The machine was not idle, and
+some runs in a comparison were timed hours apart, so trust a speed-up in examples over one on the clock.
 [Comparing](compare.md) explains the protocols, the columns and the verdicts. Each result holds a hash of
 the code that made it, and this page takes no result whose code has changed."""
 CREDITS = """\
