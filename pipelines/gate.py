@@ -43,11 +43,9 @@ def play(sources: Sources, job: tuple[NetworkPolicy, int]) -> Played:
     (outcome,) = run_batched(
         drawn.task, both, 2, seed, weighted=drawn.weighted, watch=lambda d: draws.append(thinned(d, random))
     )
-    ours, twins = (general.costs(outcome, drawn) + 0.003).log().T
+    ours, twins = general.log_costs(outcome, drawn).T
     states = States.of(draws[1:])
-    kept = torch.randperm(general.DRAWS * len(states.run), generator=random)[: general.DRAWS] % len(
-        states.run
-    )
+    kept = general.kept_draws(states, random)
     reward = general.reward(twins - ours, drawn).nan_to_num(0.0).repeat(general.DRAWS)
     return {"examples": states.examples[kept], "run": states.run[kept], "reward": reward}
 

@@ -63,6 +63,15 @@ def costs(outcome: Outcome, drawn: Drawn) -> Tensor:
     return torch.stack([misses.mean(1), outcome.loss.clamp(max=8).mean(1), misses @ shares / shares.sum()])
 
 
+def log_costs(outcome: Outcome, drawn: Drawn) -> Tensor:
+    return (costs(outcome, drawn).cpu() + 0.003).log()
+
+
+def kept_draws(states: States, random: torch.Generator) -> Tensor:
+    """Choose DRAWS of a task's draws. A short task repeats some."""
+    return torch.randperm(DRAWS * len(states.run), generator=random)[:DRAWS] % len(states.run)
+
+
 def reward(gains: Tensor, drawn: Drawn) -> Tensor:
     """Accuracy is the goal. Probabilities and rare classes must not suffer, but earn little by improving."""
     (error, log_loss, _), (_, worse_log_loss, worse_balance) = gains, gains.clamp(max=0)
@@ -88,7 +97,7 @@ def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bo
         labelled=labelled,
         watch=lambda decisions: draws.append(thinned(decisions, random)),
     )
-    logs = (costs(outcome, drawn).cpu() + 0.003).log()
+    logs = log_costs(outcome, drawn)
     gains = logs[:, -1:] - logs[:, :-1]
     rewards = reward(gains, drawn)
     rewards = rewards[torch.randperm(len(rewards), generator=random)] if shuffled else rewards
@@ -99,7 +108,7 @@ def play(shared: tuple[Sources, torch.device], job: tuple[NetworkPolicy, int, bo
         scores - scores.mean(1, keepdim=True)
     )
     change[:, 1] *= drawn.weighted
-    kept = torch.randperm(DRAWS * len(change), generator=random)[:DRAWS] % len(change)
+    kept = kept_draws(states, random)
     return {
         "examples": states.examples[kept],
         "run": states.run[kept],
